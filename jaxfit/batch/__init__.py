@@ -1,0 +1,1 @@
+"""Spreading pure functions of one dataset over a batch."""

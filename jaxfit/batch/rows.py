@@ -1,0 +1,83 @@
+"""Arrays with a row for each dataset, read a chunk at a time."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxfit.solver.sums import FOLD
+
+Selection = slice | np.ndarray
+
+# Below this many observations in all, compiling costs far more than padding does.
+_SMALL_JOB = 1 << 17
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The caller's array, untouched until a chunk of it is converted and padded with NaN.
+
+    So memory stays bounded whatever the array's type, strides or broadcasting.
+    """
+
+    array: Any
+    batch_ndim: int = 1
+    width: int | None = None
+    """The length to pad the observations to."""
+    dtype: Any = None
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        shape = self.array.shape[self.batch_ndim :]
+        return shape if self.width is None else (self.width,) * len(shape)
+
+    @property
+    def row_dtype(self) -> np.dtype:
+        return np.dtype(self.dtype or self.array.dtype)
+
+    def take(self, rows: Selection) -> np.ndarray:
+        """Some rows as they are."""
+        if self.batch_ndim == 1:
+            return self.array[rows]
+        shape = self.array.shape[: self.batch_ndim]
+        if self.array.flags.c_contiguous:
+            return self.array.reshape(math.prod(shape), *self.array.shape[len(shape) :])[rows]
+        flat = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+        return self.array[np.unravel_index(flat, shape)]
+
+    def load(self, rows: Selection, tile: int, capacity: int) -> np.ndarray:
+        """A chunk of `capacity` rows. The last real row fills its tile; later tiles are not read."""
+        taken = self.take(rows)
+        shape = (capacity, *self.row_shape)
+        if taken.shape == shape:
+            return np.ascontiguousarray(taken, self.row_dtype)
+        chunk = np.empty(shape, self.row_dtype)
+        count = len(taken)
+        if taken.shape[1:] != shape[1:]:
+            chunk[:count] = np.nan
+        chunk[tuple(slice(size) for size in taken.shape)] = taken
+        chunk[count : count + -count % tile] = chunk[count - 1]
+        return chunk
+
+    def stack(self) -> Any:
+        """All rows on one axis, as a JAX array."""
+        array = jnp.asarray(self.array, self.row_dtype)
+        flat = array.reshape(-1, *array.shape[self.batch_ndim :])
+        return pad(flat, (len(flat), *self.row_shape), jnp)
+
+
+def pad(array: Any, shape: tuple[int, ...], xp: Any) -> Any:
+    """Grow an array to a shape, with missing values."""
+    if array.shape == shape:
+        return array
+    widths = [(0, new - old) for new, old in zip(shape, array.shape, strict=True)]
+    return xp.pad(array, widths, constant_values=np.nan)
+
+
+def bucket(length: int, count: int) -> int:
+    """The length to pad `count` datasets to, so that similar lengths share compiled code."""
+    octave = max(2 * FOLD, 1 << (length - 1).bit_length())
+    step = octave if length * count < _SMALL_JOB else min(octave, max(4 * FOLD, octave // 16))
+    return max(step, length + -length % step)

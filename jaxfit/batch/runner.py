@@ -1,0 +1,100 @@
+"""Handing the chunks of a batch to all cores."""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxfit.batch.rows import Rows, Selection
+from jaxfit.batch.tiles import CHUNK_TILES, compile_chunk, split, tile_size
+
+
+@contextmanager
+def precision(dtype: Any) -> Iterator[None]:
+    """Compute in this type and by JAX's default rules, in this thread, whatever is set globally."""
+    with (
+        jax.enable_x64(np.dtype(dtype) == np.float64),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+    ):
+        yield
+
+
+def cores() -> int:
+    """The number of cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_chunks(
+    function: Callable,
+    arguments: tuple,
+    rows: range | np.ndarray,
+    row_bytes: int,
+    store: Callable[[Selection, Any], None],
+    *,
+    alone: bool = False,
+) -> None:
+    """Apply a hashable, pure function of one dataset to some rows, and `store` each chunk's result.
+
+    The `Rows` among the arguments vary by dataset, and other leaves are shared. `row_bytes` is the
+    size of one array of the function's work; `alone` says that the batch has one dataset only.
+    `store` is called from several threads, each time for different rows.
+    """
+    leaves, structure, varying = split(arguments)
+    tile = tile_size(row_bytes, 1 if alone else max(len(rows), 2))
+    tiles = 1 if alone else _chunk_tiles(row_bytes * tile)
+    types = tuple(
+        (leaf.row_shape, leaf.row_dtype) if flag else (leaf.shape, leaf.dtype)
+        for leaf, flag in zip(leaves, varying, strict=True)
+    )
+    kernel = compile_chunk(function, structure, varying, types, tile, tiles)
+    wide = jax.config.jax_enable_x64
+
+    def run(part: range | np.ndarray) -> None:
+        chosen = slice(part.start, part.stop) if isinstance(part, range) else part
+        inputs = [
+            leaf.load(chosen, tile, tile * tiles) if flag else leaf
+            for leaf, flag in zip(leaves, varying, strict=True)
+        ]
+        with precision(np.float64 if wide else np.float32):
+            outputs = kernel(np.int32(-(-len(part) // tile)), *inputs)
+        store(chosen, jax.tree.map(lambda out: np.asarray(out)[: len(part)], outputs))
+
+    size = tile * min(tiles, -(-len(rows) // (tile * cores())))
+    _in_parallel(run, [rows[first : first + size] for first in range(0, len(rows), size)])
+
+
+def map_rows(function: Callable, arguments: tuple, count: int, row_bytes: int) -> np.ndarray:
+    """The array-valued results of a function for all of `count` datasets."""
+    parts: dict[int, np.ndarray] = {}
+
+    def store(rows: Any, result: np.ndarray) -> None:
+        parts[rows.start] = result
+
+    run_chunks(function, arguments, range(count), row_bytes, store, alone=count == 1)
+    return np.concatenate([parts[first] for first in sorted(parts)])
+
+
+def _chunk_tiles(tile_bytes: int) -> int:
+    """Fewer tiles to a chunk where one alone is a lot of work."""
+    return int(np.clip((1 << 21) // max(tile_bytes, 1), 1, CHUNK_TILES))
+
+
+def _in_parallel(run: Callable, parts: list) -> None:
+    if len(parts) == 1:
+        run(parts[0])
+        return
+    # XLA runs such a loop on one core, and releases the GIL while it does.
+    pool = ThreadPoolExecutor(cores(), thread_name_prefix="jaxfit")
+    try:
+        for _ in pool.map(run, parts):
+            pass
+    finally:
+        # After Ctrl-C or an error, only the chunks under way are finished.
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,105 @@
+"""Running a function of one dataset over tiles of datasets that fit the cache."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxfit.batch.rows import Rows
+
+# Bytes of one array in a tile. An iteration keeps about ten such arrays alive, and they should
+# stay in a core's L2 cache. The figure for accelerators is a guess that has not been measured.
+_TILE_BYTES = {"cpu": 1 << 15}
+_ACCELERATOR_TILE_BYTES = 1 << 25
+_MOST_ROWS = 256
+# Tiles in one call from Python: enough to hide the cost of the call, few enough for Ctrl-C.
+CHUNK_TILES = 32
+# The solver marks with barriers what should be computed once. JAX 0.10 would drop them early.
+_OPTIONS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+
+
+def tile_size(row_bytes: int, count: int) -> int:
+    """The number of datasets in a tile: a power of two, or one for a handful of datasets."""
+    backend = jax.default_backend()
+    rows = _TILE_BYTES.get(backend, _ACCELERATOR_TILE_BYTES) // max(row_bytes, 1)
+    rows = min(rows, _MOST_ROWS if backend == "cpu" else 1 << (count - 1).bit_length())
+    return 1 if count == 1 or rows < 2 else 1 << (rows * 4 // 3).bit_length() - 1
+
+
+def split(arguments: Any) -> tuple[list[Any], Any, tuple[bool, ...]]:
+    """The leaves of some arguments, their structure, and which of them are `Rows`."""
+    leaves, structure = jax.tree.flatten(arguments)
+    return leaves, structure, tuple(isinstance(leaf, Rows) for leaf in leaves)
+
+
+def over_tile(function: Callable, structure: Any, varying: tuple[bool, ...]) -> Callable:
+    """The function of flat leaves, of which the varying ones have a leading axis of datasets."""
+    return jax.vmap(
+        lambda *leaves: function(*jax.tree.unflatten(structure, leaves)),
+        in_axes=tuple(0 if flag else None for flag in varying),
+    )
+
+
+@lru_cache(maxsize=128)
+def compile_chunk(
+    function: Callable,
+    structure: Any,
+    varying: tuple[bool, ...],
+    types: tuple[tuple[tuple[int, ...], np.dtype], ...],
+    tile: int,
+    tiles: int,
+) -> Any:
+    """Compile `kernel(used, *leaves)`, which works through the first `used` tiles of a chunk.
+
+    One kernel thus serves any number of datasets.
+    """
+    run_tile = over_tile(function, structure, varying)
+
+    def kernel(used: jax.Array, *leaves: jax.Array) -> Any:
+        def read(index: Any) -> list[jax.Array]:
+            return [
+                lax.dynamic_slice_in_dim(leaf, index * tile, tile) if flag else leaf
+                for leaf, flag in zip(leaves, varying, strict=True)
+            ]
+
+        if tiles == 1:
+            return run_tile(*leaves)
+        traced = jax.jit(run_tile)
+
+        def write(index: jax.Array, outputs: Any) -> Any:
+            return jax.tree.map(
+                lambda out, new: lax.dynamic_update_slice_in_dim(out, new, index * tile, 0),
+                outputs,
+                traced(*read(index)),
+            )
+
+        shapes = jax.eval_shape(traced, *read(0))
+        blank = jax.tree.map(lambda s: lax.empty((tile * tiles, *s.shape[1:]), s.dtype), shapes)
+        return lax.fori_loop(0, used, write, blank)
+
+    shapes = [
+        jax.ShapeDtypeStruct((tile * tiles, *shape) if flag else shape, dtype)
+        for (shape, dtype), flag in zip(types, varying, strict=True)
+    ]
+    return jax.jit(kernel).lower(jax.ShapeDtypeStruct((), np.int32), *shapes).compile(_OPTIONS)
+
+
+def map_traced(function: Callable, arguments: Any, count: int, row_bytes: int) -> Any:
+    """Apply a function to every dataset inside the caller's trace, a tile at a time."""
+    leaves, structure, varying = split(arguments)
+    stacks = [leaf.stack() for leaf in leaves if isinstance(leaf, Rows)]
+    tile = min(tile_size(row_bytes, count), count)
+    run_tile = over_tile(function, structure, varying)
+
+    def run(parts: list[jax.Array]) -> Any:
+        rest = iter(parts)
+        return run_tile(*(next(rest) if isinstance(leaf, Rows) else leaf for leaf in leaves))
+
+    # Repeating the last dataset to fill its tile spares a second copy of the code for the rest.
+    index = np.minimum(np.arange(count + -count % tile), count - 1).reshape(-1, tile)
+    results = lax.map(lambda rows: run([stack[rows] for stack in stacks]), jnp.asarray(index))
+    return jax.tree.map(lambda out: out.reshape(index.size, *out.shape[2:])[:count], results)

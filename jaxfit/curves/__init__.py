@@ -1,0 +1,1 @@
+"""Curves: models, their start values, and the losses that fit them."""

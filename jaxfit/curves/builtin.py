@@ -1,0 +1,94 @@
+"""The built-in models."""
+
+import math
+from typing import NamedTuple
+
+from jaxfit.curves import guesses
+from jaxfit.curves.guesses import FWHM, Guess
+
+
+class Builtin(NamedTuple):
+    """A named expression, with what is known about fitting it."""
+
+    formula: str
+    guess: Guess | None = None
+    """None for a model that is linear in its parameters."""
+    names: str = ""
+    """The parameters, if not in order of appearance."""
+    offset: str | None = None
+    """Its constant term. A sum of models keeps only one."""
+    predictors: tuple[str, ...] = ("x",)
+    limits: tuple[tuple[str, tuple[float, float]], ...] = ()
+    ordered: tuple[str, str] | None = None
+    """Two parameters that ascend in the canonical form."""
+    gridded: bool = False
+    """Whether its candidates depend on x alone."""
+    simple: bool = True
+    """Whether a fit that explains 99% of the variance is sure to be in the right basin."""
+
+
+BUILTINS = {
+    "constant": Builtin("C", offset="C"),
+    "proportional": Builtin("A*x"),
+    "linear": Builtin("A*x + B", offset="B"),
+    "quadratic": Builtin("A*x^2 + B*x + C", offset="C"),
+    "cubic": Builtin("A*x^3 + B*x^2 + C*x + D", offset="D"),
+    "quartic": Builtin("A*x^4 + B*x^3 + C*x^2 + D*x + F", offset="F"),
+    "quintic": Builtin("A*x^5 + B*x^4 + C*x^3 + D*x^2 + F*x + G", offset="G"),
+    "power": Builtin("A*x^B", guesses.power),
+    "inverse": Builtin("A/x"),
+    "inverse_square": Builtin("A/x^2"),
+    "sinusoid": Builtin("A*sin(B*x + C) + D", guesses.sinusoid, offset="D"),
+    "exponential": Builtin("A*B^x", guesses.exponential),
+    "natural_exponential": Builtin("A*exp(B*x)", guesses.natural_exponential),
+    "logarithmic": Builtin("A + B*log10(x)", offset="A"),
+    "natural_logarithmic": Builtin("A + B*ln(x)", offset="A"),
+    "gaussian": Builtin(
+        "A*exp(-((x - B)/C)^2) + D", guesses.peak("B", C=math.sqrt(2) / FWHM), offset="D"
+    ),
+    "normalized_gaussian": Builtin(
+        "exp(-((x - M)/S)^2/2)/(S*sqrt(2*pi))", guesses.density, names="S M"
+    ),
+    "logistic": Builtin("A/(1 + exp(-B*x + C))", guesses.logistic),
+    "weibull": Builtin("c*(x/a)^(b - 1)*exp(-(x/a)^b)", guesses.weibull, names="a b c"),
+    "exponential_decay": Builtin(
+        "amplitude*exp(-x/tau) + offset", guesses.decay, offset="offset", gridded=True
+    ),
+    "double_exponential": Builtin(
+        "amplitude1*exp(-x/tau1) + amplitude2*exp(-x/tau2) + offset",
+        guesses.two_decays,
+        offset="offset",
+        gridded=True,
+        simple=False,
+    ),
+    "michaelis_menten": Builtin("vmax*x/(km + x)", guesses.saturation, gridded=True),
+    "dose_response": Builtin(
+        "bottom + (top - bottom)/(1 + exp(hill*(ln(ec50) - ln(x))))",
+        guesses.dose_response,
+        names="bottom top ec50 hill",
+        offset="bottom",
+        ordered=("bottom", "top"),
+    ),
+    "lorentzian": Builtin(
+        "height/(1 + ((x - center)/hwhm)^2) + offset",
+        guesses.peak("center", hwhm=0.5),
+        offset="offset",
+    ),
+    "voigt": Builtin(
+        "area*voigt(x - center, sigma, gamma) + offset",
+        guesses.peak("center", sigma=0.28, gamma=0.26),
+        offset="offset",
+        limits=(("gamma", (0, math.inf)),),
+    ),
+    "damped_sinusoid": Builtin(
+        "amplitude*exp(-decay*x)*sin(omega*x + phase) + offset",
+        guesses.damped_sinusoid,
+        offset="offset",
+    ),
+    "gaussian_2d": Builtin(
+        "amplitude*exp(-((x - x0)^2 + (y - y0)^2)/(2*sigma^2)) + offset",
+        guesses.spot,
+        offset="offset",
+        predictors=("x", "y"),
+    ),
+}

@@ -1,0 +1,84 @@
+"""From the arguments of `fit_curve` to estimates."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxfit.batch.rows import Rows
+from jaxfit.batch.schedule import Job
+from jaxfit.curves.curve import Setting
+from jaxfit.curves.description import CurveFit
+from jaxfit.curves.model import Formula
+from jaxfit.curves.options import Noise
+from jaxfit.curves.strategy import SCOUTS
+from jaxfit.expressions.program import Traced
+from jaxfit.inputs.arrays import is_traced
+from jaxfit.inputs.dataset import make_job
+from jaxfit.inputs.datasets import Datasets, Group
+from jaxfit.inputs.parameters import Parameters
+
+
+def curve_job(
+    formula: Formula,
+    predictors: tuple[str, ...],
+    noise: Noise,
+    search: bool | None,
+    datasets: Datasets,
+    parameters: Parameters,
+    group: Group,
+    traced: Traced,
+    dtype: Any,
+) -> Job:
+    """The job for one group of a batch of curves."""
+    extras = noise.extras(datasets)
+    setting = Setting(
+        traced.program,
+        parameters.layout,
+        predictors,
+        formula.builtin,
+        noise.loss,
+        noise.errors,
+        noise.y_power,
+        bool(noise.absolute_sigma) or noise.errors == "poisson",
+        noise.stderr,
+        started=parameters.started,
+        missing=parameters.missing,
+    )
+    x = group.points[predictors[0]]
+    if setting.guesses:
+        if search is False and not formula.builtin:
+            names = [
+                parameters.layout.names[parameters.layout.free[i]]
+                for i in setting.missing
+                if i in setting.structure.nonlinear
+            ]
+            raise ValueError(f"search=False needs start values for {', '.join(map(repr, names))}")
+        shares = not any(isinstance(group.points[name], Rows) for name in predictors)
+        shares &= parameters.fixed.ndim == 1 and not setting.started
+        shares &= parameters.box is None or all(end.ndim == 1 for end in parameters.box)
+        # Several predictors have no order, and the caller's is as good as any.
+        setting = replace(setting, ascending=len(predictors) > 1 or _ascends(x), shared=shares)
+    job = make_job(
+        CurveFit(setting, parameters.box is not None, search),
+        group,
+        datasets.shape,
+        parameters,
+        traced.consts,
+        dtype,
+        extras,
+    )
+    if setting.guesses and not formula.builtin and not search and group.count > 1:
+        job.data.extras["exemplars"] = np.zeros(
+            (SCOUTS[setting.shared], len(setting.structure.nonlinear)), dtype
+        )
+    return job
+
+
+def _ascends(x: Any) -> bool:
+    array = x.array if isinstance(x, Rows) else x
+    if is_traced(array):
+        return False
+    # NaN sorts last, as padding does.
+    later = array[..., 1:]
+    return bool(((later >= array[..., :-1]) | np.isnan(later)).all())

@@ -1,0 +1,56 @@
+"""The description of a curve fit: which problem each dataset is, and which passes it takes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from jaxfit.curves.curve import Setting
+from jaxfit.curves.linear import Linear
+from jaxfit.curves.poisson import Poisson
+from jaxfit.curves.quantile import Quantile
+from jaxfit.curves.robust import ROBUST, MEstimate
+from jaxfit.curves.squares import Squares
+from jaxfit.inputs.dataset import Dataset, Rule
+from jaxfit.solver.passes import Pass, Plan
+
+QUANTILE_LOSSES = ("absolute", "quantile")
+
+
+@dataclass(frozen=True)
+class CurveFit:
+    """A `Description` for the scheduler."""
+
+    setting: Setting
+    bounded: bool
+    search: bool | None
+
+    @property
+    def direct(self) -> bool:
+        """Whether the fit has a closed form."""
+        plain = (self.setting.loss, self.setting.errors) == ("squared", "additive")
+        return plain and not self.bounded and not self.setting.structure.nonlinear
+
+    @property
+    def plan(self) -> Plan:
+        setting = self.setting
+        if self.direct:
+            return Plan(Pass.DIRECT, Pass.CAREFUL)
+        descent = Pass.CAREFUL if setting.loss in QUANTILE_LOSSES else Pass.FAST
+        first = Pass.GUESS if setting.missing else descent
+        if not setting.structure.nonlinear:
+            return Plan(first, descent)
+        if setting.guesses and not setting.builtin:
+            first = Pass.SEARCH
+        return Plan(first, descent, self.search, tidy=True)
+
+    def rules(self, points: dict[str, Any]) -> list[Rule]:
+        return self.setting.rules(points)
+
+    def __call__(self, data: Dataset) -> Squares:
+        setting = self.setting
+        if setting.errors == "poisson":
+            return Poisson(setting, data)
+        if setting.loss in ROBUST:
+            return MEstimate(setting, data)
+        if setting.loss in QUANTILE_LOSSES:
+            return Quantile(setting, data)
+        return Linear(setting, data) if self.direct else Squares(setting, data)

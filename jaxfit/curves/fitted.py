@@ -1,0 +1,114 @@
+"""What a finished fit keeps in order to evaluate its curve."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxfit.batch.runner import map_rows, precision
+from jaxfit.batch.tiles import map_traced
+from jaxfit.curves.model import Formula
+from jaxfit.expressions.program import Program, Traced
+from jaxfit.inputs.arrays import Ragged, is_traced, namespace, numbers_or_ragged
+from jaxfit.inputs.dataset import rows_of
+from jaxfit.inputs.datasets import Datasets, label_arrays, read_datasets
+
+
+@dataclass(frozen=True)
+class _Evaluate:
+    program: Program
+
+    def __call__(self, inputs: list[jax.Array], params: jax.Array, consts: tuple) -> jax.Array:
+        return self.program.bind(inputs, consts)(params)
+
+
+@dataclass(frozen=True, eq=False)
+class FittedCurve:
+    """A model as it was when it was fitted."""
+
+    formula: Formula
+    traced: Traced = field(repr=False)
+    length: int
+    dtype: Any
+
+    def predict(self, x: Any, params: Any) -> Any:
+        """The curves of a batch of parameters at some x."""
+        keys, named = label_arrays(x, "x")
+        if keys != self.formula.keys:
+            form = f"a dict with the keys {self.formula.keys}" if self.formula.keys else "an array"
+            raise ValueError(f"x must be {form}, as it was in the fit")
+        arrays = {name: numbers_or_ragged(value, name) for name, value in named.items()}
+        shape = params.shape[:-1]
+        if any(isinstance(array, Ragged) for array in arrays.values()):
+            datasets = read_datasets(arrays, None)
+            if datasets.shape != shape:
+                raise ValueError(
+                    f"x is a list of {datasets.count} vectors, but the batch has shape {shape}"
+                )
+            return self.evaluate(datasets, params)
+        try:
+            points = np.broadcast_shapes(*(array.shape for array in arrays.values()))
+            shape = np.broadcast_shapes(shape, points[:-1])
+        except ValueError:
+            shapes = " and ".join(str(array.shape) for array in arrays.values())
+            raise ValueError(
+                f"x has shape {shapes}, which does not broadcast with the batch's {shape}. "
+                "The points lie on the last axis."
+            ) from None
+        values = self.evaluate(
+            Datasets(arrays, shape, np.array(points[-1] if points else 1)), params
+        )
+        return values if points else values[..., 0][()]
+
+    def residuals(self, datasets: Datasets, params: Any) -> Any:
+        """y less the curves, for a batch that holds the predictors and y."""
+        y = datasets.arrays["y"]
+        curves = self.evaluate(
+            datasets.only(name for name in datasets.arrays if name != "y"), params
+        )
+        with np.errstate(invalid="ignore"):
+            return (
+                [a - b for a, b in zip(y, curves, strict=True)] if datasets.ragged else y - curves
+            )
+
+    def evaluate(self, datasets: Datasets, params: Any) -> Any:
+        """The curves at the points of a batch whose arrays are the predictors."""
+        if not datasets.count or not datasets.longest:
+            return np.zeros((*datasets.shape, datasets.longest), self.dtype)
+        if namespace(params) is not np or is_traced(datasets.arrays):
+            return self._evaluate(datasets, params, jax.numpy.result_type(float), map_traced)
+        with precision(self.dtype):
+            return self._evaluate(datasets, params, self.dtype, map_rows)
+
+    def _evaluate(self, datasets: Datasets, params: Any, dtype: Any, run: Any) -> Any:
+        results: list[Any] = [None] * (datasets.count if datasets.ragged else 0)
+        for group in datasets.groups(self.traced.program.pointwise, dtype):
+            program, consts, _ = self._traced_for(group.width, dtype)
+            arguments = (
+                list(group.points.values()),
+                rows_of(params, group, datasets.shape, dtype),
+                consts,
+            )
+            values = run(_Evaluate(program), arguments, group.count, group.width * dtype.itemsize)
+            if group.rows is None:
+                return values[:, : datasets.longest].reshape(*datasets.shape, datasets.longest)
+            for row, curve in zip(group.rows, values, strict=True):
+                results[row] = curve[: datasets.lengths[row]]
+        return results
+
+    def _traced_for(self, length: int, dtype: Any) -> Traced:
+        kept = self.traced
+        if dtype == self.dtype and (kept.program.pointwise or length == self.length):
+            return kept
+        # The function must be traced again, which is right only if it still is what it was.
+        with precision(self.dtype):
+            now = self.formula.trace(self.length)
+        pairs = zip(now.consts, kept.consts, strict=False)
+        if now.program != kept.program or not all(
+            is_traced(a) or np.array_equal(a, b, equal_nan=True) for a, b in pairs
+        ):
+            raise RuntimeError(
+                "the model function, or a value that it uses, has changed since the fit"
+            )
+        return self.formula.trace(length)

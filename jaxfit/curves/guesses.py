@@ -1,0 +1,195 @@
+"""Start values for the built-in models, read off the data.
+
+A guess lists a few candidates for the nonlinear parameters. The linear ones are solved for, and
+the candidate that then fits best is the start.
+"""
+
+import math
+from collections.abc import Callable
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxfit.curves.outline import Outline
+from jaxfit.expressions.elementary import exp, log
+from jaxfit.solver.sums import sums
+
+Guess = Callable[[Outline], list[dict[str, Any]]]
+
+# A Gaussian's full width at half its height, in standard deviations.
+FWHM = 2 * math.sqrt(2 * math.log(2))
+
+
+class Peak(NamedTuple):
+    """A rough peak or dip."""
+
+    centre: tuple[Array, ...]
+    """For each predictor."""
+    share: Array
+    """Marks the points beyond half its height."""
+
+
+def _peaks(outline: Outline, y: Array) -> list[Peak]:
+    """The highest peak and the deepest dip."""
+    low, high = outline.span_of(y)
+    found = []
+    for height in ((y - low) / (high - low), (high - y) / (high - low)):
+        top = outline.curve.keep(jnp.maximum(height - 0.8, 0))
+        weight, *moments = sums([top, *(outline.curve.keep(top * x) for x in outline.curve.inputs)])
+        found.append(Peak(tuple(m / weight for m in moments), outline.used & (height > 0.5)))
+    return found
+
+
+def peak(centre: str, **widths: float) -> Guess:
+    """For a peak or dip. Each named width is that multiple of the full width at half height."""
+
+    def guess(outline: Outline) -> list[dict[str, Any]]:
+        smooth = (
+            outline.neighbours(outline.y, -1) + 2 * outline.y + outline.neighbours(outline.y, 1)
+        ) / 4
+        peaks, spacing = _peaks(outline, smooth), outline.widths(outline.x)
+        fulls = sums([spacing * found.share for found in peaks])
+        return [
+            {centre: found.centre[0], **{name: full * factor for name, factor in widths.items()}}
+            for found, full in zip(peaks, fulls, strict=True)
+        ]
+
+    return guess
+
+
+def spot(outline: Outline) -> list[dict[str, Any]]:
+    """For a round spot: its width from the share of the points above half its height."""
+    (left, right), (bottom, top) = map(outline.span_of, outline.curve.inputs)
+    cell = (right - left) * (top - bottom) / (jnp.sqrt(outline.count) - 1) ** 2
+    return [
+        {
+            "x0": found.centre[0],
+            "y0": found.centre[1],
+            "sigma": 2 * jnp.sqrt(found.share.sum() * cell / np.pi) / FWHM,
+        }
+        for found in _peaks(outline, outline.y)
+    ]
+
+
+def density(outline: Outline) -> list[dict[str, Any]]:
+    """For a Gaussian of unit area, whose height gives its width too."""
+    (first, _), (_, high) = peak("M", S=1 / FWHM)(outline), outline.span_of(outline.y)
+    return [first, {"M": first["M"], "S": 1 / (math.sqrt(2 * math.pi) * high)}]
+
+
+def _log_slope(outline: Outline, x: Array) -> Array:
+    """The slope of ln |y| against x, weighted so that values lost in the noise do not count."""
+    low, high = outline.span_of(outline.y)
+    share = outline.y / jnp.where(high > -low, high, low)
+    usable = outline.used & (share > 0) & jnp.isfinite(x)
+    x = jnp.where(usable, x - outline.span_of(x, usable)[1], 0)
+    weight, logs = jnp.where(usable, share**3, 0), log(jnp.where(usable, share, 1))
+    w, wx, wxx, wy, wxy = sums(
+        [weight, weight * x, weight * x * x, weight * logs, weight * x * logs]
+    )
+    return (w * wxy - wx * wy) / (w * wxx - wx**2)
+
+
+def power(outline: Outline) -> list[dict[str, Any]]:
+    return [{"B": _log_slope(outline, log(outline.x))}]
+
+
+def natural_exponential(outline: Outline) -> list[dict[str, Any]]:
+    return [{"B": _log_slope(outline, outline.x)}]
+
+
+def exponential(outline: Outline) -> list[dict[str, Any]]:
+    return [{"B": exp(_log_slope(outline, outline.x))}]
+
+
+def _lengths(outline: Outline, count: int) -> list[Array]:
+    """Lengths in even ratios, from near the first step in x to beyond its whole range."""
+    # From every x, whether or not its y is missing, so that a batch can share the result.
+    known = jnp.isfinite(outline.x)
+    low, high = outline.span_of(outline.x, known)
+    shortest = outline.span_of(outline.x, known & (outline.x > low))[0] - low
+    shortest = jnp.clip(2 * shortest, (high - low) * 1e-4, (high - low) / 16)
+    return list(
+        shortest * (1.5 * (high - low) / shortest) ** np.linspace(0, 1, count, dtype=low.dtype)
+    )
+
+
+def decay(outline: Outline) -> list[dict[str, Any]]:
+    lengths = _lengths(outline, 6)
+    return [{"tau": tau} for tau in (*lengths, -lengths[2], -lengths[4])]
+
+
+def two_decays(outline: Outline) -> list[dict[str, Any]]:
+    return [{"tau1": fast, "tau2": slow} for fast, slow in combinations(_lengths(outline, 6), 2)]
+
+
+def saturation(outline: Outline) -> list[dict[str, Any]]:
+    return [{"km": length} for length in _lengths(outline, 6)]
+
+
+def _steps(outline: Outline, x: Array, height: Array) -> list[tuple[Array, Array]]:
+    """(midpoint, slope) of a rising and a falling logistic step, from the areas under `height`.
+
+    The area under a unit step gives where it is, and that under u (1 - u) one over its slope.
+    """
+    usable = outline.used & jnp.isfinite(x)
+    low, high = outline.span_of(x, usable)
+    spacing, height = outline.widths(jnp.clip(x, low, high)), jnp.clip(height, 0, 1)
+    length, area, soft = sums([spacing, spacing * height, spacing * height * (1 - height)])
+    area, soft = area * (high - low) / length, jnp.maximum(soft, length / outline.count / 4)
+    return [(high - area, 1 / soft), (low + area, -1 / soft)]
+
+
+def logistic(outline: Outline) -> list[dict[str, Any]]:
+    low, high = outline.span_of(outline.y)
+    share = outline.y / jnp.where(high > -low, high, low)
+    # The largest value is the plateau plus noise, or else the data stop short of the plateau.
+    steps = [step for top in (0.96, 1.8) for step in _steps(outline, outline.x, share / top)]
+    return [{"B": slope, "C": slope * middle} for middle, slope in steps]
+
+
+def dose_response(outline: Outline) -> list[dict[str, Any]]:
+    low, high = outline.span_of(outline.y)
+    steps = _steps(outline, log(outline.x), (outline.y - low) / (high - low) * 1.06 - 0.03)
+    return [{"ec50": exp(middle), "hill": slope} for middle, slope in steps]
+
+
+def weibull(outline: Outline) -> list[dict[str, Any]]:
+    """Read the curve as a density, and match the mean and spread of ln x."""
+    low, high = outline.span_of(outline.y)
+    share = outline.y / jnp.where(high > -low, high, low)
+    usable = outline.used & (outline.x > 0) & (share > 0.05)
+    largest = outline.span_of(outline.x)[1]
+    mass = jnp.where(usable, share * outline.widths(outline.x), 0)
+    logs = log(jnp.where(usable, outline.x / largest, 1))
+    weight, first, second = sums([mass, mass * logs, mass * logs**2])
+    shape = math.pi / jnp.sqrt(6 * (second / weight - (first / weight) ** 2))
+    scale = largest * exp(first / weight + np.euler_gamma / shape)
+    # Data that stop before the tail understate both the scale and the spread.
+    return [{"a": scale * a, "b": shape * b} for a, b in ((1, 1), (1, 0.75), (1.5, 0.65))]
+
+
+def _wave(outline: Outline) -> tuple[Array, Array, Array]:
+    """The angular frequency of the strongest wave, its phase at x = 0, and the range of x."""
+    transform, step = outline.spectrum(
+        outline.centred / outline.span_of(jnp.abs(outline.centred))[1], 1
+    )
+    # Nothing has a phase at the two ends, zero and the Nyquist frequency.
+    strongest = jnp.argmax(transform.real[1:-1] ** 2 + transform.imag[1:-1] ** 2) + 1
+    low, high = outline.span_of(outline.x)
+    frequency = strongest * step
+    phase = jnp.angle(transform[strongest]) + np.pi / 2 - frequency * low
+    return frequency, phase - 2 * np.pi * jnp.round(phase / (2 * np.pi)), high - low
+
+
+def sinusoid(outline: Outline) -> list[dict[str, Any]]:
+    frequency, phase, _ = _wave(outline)
+    return [{"B": frequency, "C": phase}]
+
+
+def damped_sinusoid(outline: Outline) -> list[dict[str, Any]]:
+    frequency, phase, span = _wave(outline)
+    return [{"decay": decays / span, "omega": frequency, "phase": phase} for decays in (1, 3, 9)]

@@ -1,0 +1,103 @@
+"""Least squares in closed form, for models that are linear in their parameters."""
+
+import math
+from functools import lru_cache
+
+import jax.numpy as jnp
+from jax import Array, vmap
+
+from jaxfit.curves.curve import Curve
+from jaxfit.curves.squares import Squares
+from jaxfit.curves.structure import MOVES_VALUES, Structure
+from jaxfit.expressions.rewrite import whole_exponent
+from jaxfit.solver.linalg import back_substitute, norm, orthogonalize, rank_tolerance, reciprocal
+from jaxfit.solver.problem import Diagnosis
+from jaxfit.solver.status import Status
+from jaxfit.solver.sums import maxima, once, sums, total
+
+
+class Linear(Squares):
+    """A problem that one step solves."""
+
+    def solve(self) -> Diagnosis:
+        """Solve by QR. Where datasets share x and weights, only the products with y are their own.
+
+        What is singular or out of range is `NOT_CONVERGED`, for the careful pass to look into.
+        """
+        curve, zeros = self.curve, jnp.zeros(self.start.shape, self.start.dtype)
+        offset, columns = curve.slopes(curve.values, zeros)
+        to_params = None
+        if (powers := polynomial_powers(self.structure)) is not None:
+            columns, to_params = _centred_polynomial(curve, powers)
+        matrix = jnp.stack([curve.whiten(column) for column in columns])
+        shrink = reciprocal(norm(matrix))
+        # The second sweep makes the basis orthogonal to rounding, so that it can be applied to y alone.
+        basis, first = orthogonalize(matrix * shrink[:, None], len(matrix))
+        basis, second = orthogonalize(basis, len(matrix))
+        upper = second @ first
+        root = shrink[:, None] * vmap(back_substitute, (None, 0), 1)(
+            upper, jnp.eye(len(upper), dtype=upper.dtype)
+        )
+        root = root if to_params is None else to_params @ root
+
+        target = once(curve.whiten(curve.y - offset))
+        shares = once(jnp.stack(sums([row * target for row in basis])))
+        residuals = (target - total(shares[:, None] * basis, 0)) * (1 / self.size)
+        level = self.level(sums([residuals**2])[0])
+        params = total(root * shares)
+        ok = (jnp.diagonal(upper) > 1e3 * rank_tolerance(upper.dtype)).all() & jnp.isfinite(
+            level.value + total(params)
+        )
+        status = jnp.where(ok, Status.OK, Status.NOT_CONVERGED)
+        everywhere = jnp.broadcast_to(ok, params.shape)
+        return Diagnosis(
+            jnp.where(ok, params, 0), level, status, root * self.size, everywhere, ~everywhere
+        )
+
+
+@lru_cache(maxsize=128)
+def polynomial_powers(structure: Structure) -> tuple[int, ...] | None:
+    """The power of x that each parameter multiplies, if the model is a whole polynomial."""
+    program = structure.program
+    # Each node as a list of terms (parameter or None, power of x), all with a coefficient of one.
+    forms: list[list[tuple[int | None, int]] | None] = []
+    for index, node in enumerate(program.nodes):
+        args = [forms[arg] for arg in node.args]
+        form = None
+        if node.op == "input":
+            form = [(None, 1)]
+        elif node.op == "param":
+            form = [(param, 0) for param in structure.free_in(index)] or None
+        elif not all(args) or not args:
+            pass
+        elif node.op == "add":
+            form = args[0] + args[1]  # type: ignore[operator]
+        elif node.op == "mul":
+            form = [(q if p is None else p, i + j) for p, i in args[0] for q, j in args[1]]  # type: ignore[union-attr]
+        elif node.op in ("integer_pow", "square") and len(args[0]) == 1:  # type: ignore[arg-type]
+            exponent = 2 if node.op == "square" else whole_exponent(node)
+            form = [(p, i * exponent) for p, i in args[0]]  # type: ignore[union-attr]
+        elif node.op in MOVES_VALUES - {"neg"}:
+            form = args[0]
+        forms.append(form if form and len(form) <= len(structure.linear) else None)
+    terms = dict(forms[program.output] or ())
+    whole = list(range(len(structure.linear)))
+    if program.inputs > 1 or set(terms) != set(whole) or sorted(terms.values()) != whole:
+        return None
+    return tuple(terms[param] for param in whole)
+
+
+def _centred_polynomial(curve: Curve, powers: tuple[int, ...]) -> tuple[list[Array], Array]:
+    """Powers of x mapped onto [-1, 1], and the matrix from their coefficients to those of x.
+
+    Powers of calendar years are parallel to twelve digits; these are not.
+    """
+    (x,) = curve.inputs
+    below, high = maxima([jnp.where(curve.used, sign * x, -jnp.inf) for sign in (-1, 1)])
+    middle, shrink = (high - below) / 2, reciprocal((high + below) / 2)
+    degrees = range(len(powers))
+    expansion = [
+        [math.comb(k, j) * (-middle * shrink) ** max(k - j, 0) * shrink**j for k in degrees]
+        for j in powers
+    ]
+    return [((x - middle) * shrink) ** k for k in degrees], jnp.array(expansion)

@@ -1,0 +1,200 @@
+"""Models: a built-in name, an expression or a function, and sums of them."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import jax.numpy as jnp
+
+from jaxfit.curves.builtin import BUILTINS
+from jaxfit.expressions.parser import parse
+from jaxfit.expressions.program import Traced, trace
+from jaxfit.expressions.user import UserFunction, flatten, trace_user
+from jaxfit.inputs.datasets import Keys
+from jaxfit.inputs.options import not_among
+from jaxfit.inputs.parameters import names_of
+
+
+class Model:
+    """A model as an object, so that models can be added: `Model("gaussian") + "a*x"`.
+
+    In a sum, each built-in term's parameters take its name as a prefix, numbered if it repeats
+    (`gaussian1_A`, `linear_B`), and only one constant offset is kept among those terms. Expressions
+    and functions keep their own names, and share a parameter if they use the same name.
+    """
+
+    def __init__(self, model: "ModelLike") -> None:
+        self.terms: tuple[str | Callable, ...]
+        if isinstance(model, Model):
+            self.terms = model.terms
+        elif isinstance(model, str):
+            self.terms = _split(model)
+        elif callable(model):
+            self.terms = (model,)
+        else:
+            raise TypeError(
+                "the model must be a built-in name, an expression or a function, "
+                f"not a {type(model).__name__}; the call is fit_curve(model, x, y)"
+            )
+
+    def __add__(self, other: "ModelLike") -> "Model":
+        total = Model(self)
+        total.terms += Model(other).terms
+        return total
+
+    def __radd__(self, other: "ModelLike") -> "Model":
+        return Model(other) + self
+
+    def __repr__(self) -> str:
+        return " + ".join(
+            t if isinstance(t, str) else getattr(t, "__name__", type(t).__name__)
+            for t in self.terms
+        )
+
+
+ModelLike = str | Callable | Model
+
+
+@dataclass(frozen=True)
+class _Term:
+    source: str | Callable
+    names: tuple[tuple[str, str | None], ...]
+    """Each of its parameters, with its name in the whole model, or None if it is left out."""
+
+    def __call__(self, x: Any, values: Mapping[str, Any]) -> Any:
+        own = {name: 0.0 if outer is None else values[outer] for name, outer in self.names}
+        if not isinstance(self.source, str):
+            return self.source(x, *own.values())
+        columns = x if isinstance(x, dict) else {"x": x}
+        if builtin := BUILTINS.get(self.source):
+            columns = dict(zip(builtin.predictors, columns.values(), strict=True))
+        return parse(builtin.formula if builtin else self.source).evaluate(columns | own)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A model with its predictors and parameters named."""
+
+    title: str
+    terms: tuple[_Term, ...]
+    keys: Keys
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple({outer: None for term in self.terms for _, outer in term.names if outer})
+
+    @property
+    def builtin(self) -> str | None:
+        """The name of the built-in model, if it is just one."""
+        source = self.terms[0].source
+        return (
+            source
+            if len(self.terms) == 1 and isinstance(source, str) and source in BUILTINS
+            else None
+        )
+
+    @property
+    def limits(self) -> dict[str, tuple[float, float]]:
+        """Bounds that hold whatever the caller's."""
+        return {
+            dict(term.names)[name] or "": limit
+            for term in self.terms
+            if isinstance(term.source, str) and term.source in BUILTINS
+            for name, limit in BUILTINS[term.source].limits
+        }
+
+    def __call__(self, x: Any, *params: Any) -> Any:
+        values = dict(zip(self.names, params, strict=True))
+        first, *rest = (term(x, values) for term in self.terms)
+        return sum(rest, first)
+
+    def trace(self, length: int) -> Traced:
+        """The program for datasets of a length, in the present precision."""
+        if all(isinstance(term.source, str) for term in self.terms):
+            return _trace_text(self, jnp.result_type(float))
+        users = [term.source for term in self.terms if isinstance(term.source, UserFunction)]
+        traced = trace_user(self, users, self.keys, len(self.names), length)
+        if traced.shape not in ((), (1,), (length,)):
+            raise ValueError(
+                f"the model returns shape {traced.shape} for {length} points. Write it for one "
+                "dataset, with one value for each point."
+            )
+        return traced
+
+
+@lru_cache(maxsize=256)
+def _trace_text(formula: Formula, dtype: Any) -> Traced:
+    return trace(flatten(formula, formula.keys), len(formula.keys or "x"), len(formula.names), None)
+
+
+def resolve(model: ModelLike, keys: Keys, start: Any, fixed: Any) -> Formula:
+    """Name the parameters of a model for these predictors."""
+    model = Model(model)
+    builtins = [t for t in model.terms if isinstance(t, str) and t in BUILTINS]
+    offsets = [i for i, t in enumerate(model.terms) if t in builtins and BUILTINS[t].offset]  # type: ignore[index]
+    # A polynomial's constant is the natural one to keep.
+    kept = min(offsets, key=lambda i: BUILTINS[model.terms[i]].guess is not None, default=None)  # type: ignore[index]
+    seen: Counter[str] = Counter()
+    terms = []
+    for index, source in enumerate(model.terms):
+        names = _names(source, keys, start, fixed)
+        outer: list[str | None] = list(names)
+        if isinstance(source, str) and source in builtins and len(model.terms) > 1:
+            seen[source] += 1
+            prefix = f"{source}{seen[source]}" if builtins.count(source) > 1 else source
+            dropped = None if index == kept else BUILTINS[source].offset
+            outer = [None if name == dropped else f"{prefix}_{name}" for name in names]
+        callable_ = source if isinstance(source, str) else UserFunction(source)
+        terms.append(_Term(callable_, tuple(zip(names, outer, strict=True))))
+    formula = Formula(repr(model), tuple(terms), keys)
+    if len(terms) == 1 and not formula.builtin and isinstance(source, str):
+        _require_predictor(source, keys)
+    if not formula.names:
+        raise ValueError(f"the model {formula.title!r} has no parameters to fit")
+    return formula
+
+
+def _split(text: str) -> tuple[str, ...]:
+    """The built-in models that a text adds up, or else the text as one expression."""
+    words = tuple(word.strip() for word in text.split("+"))
+    if all(word in BUILTINS for word in words):
+        return words
+    unknown = next(word for word in words if word not in BUILTINS)
+    only_words = all(re.fullmatch(r"\w[\w ]*", word) and word != "x" for word in words)
+    if only_words and (len(words) == 1 or BUILTINS.keys() & set(words)) and " " not in unknown:
+        raise ValueError(f"{not_among('model', unknown, BUILTINS)} Or write an expression in x.")
+    parse(text)
+    return (text,)
+
+
+def _names(source: str | Callable, keys: Keys, start: Any, fixed: Any) -> tuple[str, ...]:
+    if not isinstance(source, str):
+        return names_of(source, start, fixed)
+    if source not in BUILTINS:
+        return tuple(name for name in parse(source).names if name not in (keys or ("x",)))
+    builtin = BUILTINS[source]
+    if len(keys or "x") != len(builtin.predictors):
+        form = "an array" if len(builtin.predictors) == 1 else 'a dict such as {"x": ..., "y": ...}'
+        raise ValueError(
+            f"the model {source!r} takes {len(builtin.predictors)} predictor(s): x must be {form}"
+        )
+    listed = builtin.names.split() or parse(builtin.formula).names
+    return tuple(name for name in listed if name not in builtin.predictors)
+
+
+def _require_predictor(text: str, keys: Keys) -> None:
+    names = parse(text).names
+    unused = [key for key in keys or ("x",) if key not in names]
+    if keys is None and unused:
+        raise ValueError(
+            f"the expression {text!r:.80} does not use x, so all of {', '.join(names)} would be "
+            'parameters. Call the predictor x, or name it with a dict, as in {"t": times}.'
+        )
+    if unused:
+        # A misspelt predictor would otherwise be fitted as a parameter.
+        raise ValueError(
+            f"the expression does not use every predictor: {not_among('name', unused[0], names)}"
+        )

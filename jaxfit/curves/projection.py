@@ -1,0 +1,149 @@
+"""Variable projection: for any values of the nonlinear parameters, solve for the linear ones."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxfit.curves.outline import Outline
+from jaxfit.curves.structure import Structure
+from jaxfit.solver.linalg import eliminate, epsilon, reciprocal
+from jaxfit.solver.local import Box, Level, Quadratic, clip
+from jaxfit.solver.sums import gram, maxima, sums, total
+
+
+class Projection:
+    """Least squares on an outline, as a function of the nonlinear parameters alone."""
+
+    def __init__(
+        self, outline: Outline, structure: Structure, box: Box | None, y: Array | None = None
+    ) -> None:
+        self.outline, self.curve, self.structure = outline, outline.curve, structure
+        self.y = outline.y if y is None else y
+        self.linear, self.nonlinear = (
+            np.array(i, int) for i in (structure.linear, structure.nonlinear)
+        )
+        self._order = np.argsort(structure.linear + structure.nonlinear)
+        self._size = len(structure.linear)
+        self.box = box
+        self._box = box and Box(box.lower[self.linear], box.upper[self.linear])
+        self.rounding = epsilon(self.y.dtype) ** 2 * sums([self._weigh(self.y) ** 2])[0]
+
+    def join(
+        self, linear: Sequence[Array] | Array, nonlinear: Sequence[Array] | Array
+    ) -> list[Array]:
+        both = [*linear, *nonlinear]
+        return [both[i] for i in self._order]
+
+    def residuals(self, params: Sequence[Array] | Array) -> Array:
+        return self._weigh(self.curve.values(params) - self.y)
+
+    def solve(self, nonlinear: Array) -> tuple[Array, Array]:
+        """All the parameters, and their sum of squares."""
+        linear, squares, *_ = self._solve(nonlinear)
+        return jnp.stack(self.join(linear, nonlinear)), squares
+
+    def screen(self, candidates: Array, shared: bool) -> Array:
+        """The sum of squares of each candidate, infinite where the model is not finite.
+
+        If the candidates and x are `shared` by a batch, its sums are matrix products.
+        """
+        squares = (
+            self._screen_shared(candidates) if shared else jax.vmap(self._solve)(candidates)[1]
+        )
+        return jnp.where(jnp.isfinite(squares), squares, jnp.inf)
+
+    def expand(self, nonlinear: Array, scale: None) -> Quadratic:
+        """The curvature that is left once the linear parameters follow (Kaufman's form)."""
+        linear, _, free, columns = self._solve(nonlinear)
+        residual, slopes = self.curve.slopes(
+            lambda p: self.residuals(self.join(linear, p)), nonlinear
+        )
+        products, size = gram([*columns, *slopes, residual]), self._size
+        left = products[size:, size:]
+        if size:
+            explained, _ = eliminate(
+                self._ridged(products[:size, :size]), products[:size, size:], free
+            )
+            left = left - total(products[:size, size:, None] * explained[:, None, :], 0)
+        squares = products[-1, -1]
+        unit = squares / jnp.maximum(self.outline.count - len(self._order), 1)
+        norms = jnp.sqrt(jnp.abs(jnp.diagonal(left)[:-1]))
+        return Quadratic(
+            Level(squares / 2, unit, self.rounding), left[-1, :-1], left[:-1, :-1], norms
+        )
+
+    def lift(self, params: Array) -> Array:
+        """Raise a curve that dips to zero or below, as far as its linear parameters can do that."""
+        if not self._size:
+            return params
+        values = self.curve.values(params)
+        lowest = self.outline.span_of(values)[0]
+        floor = self.outline.span_of(self.y, self.curve.used & (self.y > 0))[0] / 4
+        raised = Projection(
+            self.outline, self.structure, self.box, self.curve.keep(values + floor - lowest)
+        )
+        return jnp.where(lowest > 0, params, raised.solve(params[self.nonlinear])[0])
+
+    def _weigh(self, vector: Array) -> Array:
+        return self.curve.keep(self.outline.root * vector)
+
+    def _basis(self, nonlinear: Array) -> tuple[Array, Sequence[Array]]:
+        """The model with its linear parameters at zero, and what each of them multiplies."""
+        zeros = jnp.zeros(self._size, nonlinear.dtype)
+        if not self._size:
+            return self.curve.values(nonlinear), []
+        return self.curve.slopes(
+            lambda linear: self.curve.values(self.join(linear, nonlinear)), zeros
+        )
+
+    def _solve(self, nonlinear: Array) -> tuple[Array, Array, Array | None, list[Array]]:
+        offset, columns = self._basis(nonlinear)
+        target = self._weigh(self.y - offset)
+        if not self._size:
+            return nonlinear[:0], sums([target**2])[0], None, []
+        columns = [self._weigh(column) for column in columns]
+        # exp(k x) in calendar years has a square that overflows.
+        shrink = reciprocal(jnp.stack(maxima([jnp.abs(column) for column in columns])))
+        columns = [column * factor for column, factor in zip(columns, shrink, strict=True)]
+        return *self._coefficients(gram([*columns, target]), shrink), columns
+
+    def _screen_shared(self, candidates: Array) -> Array:
+        offsets, columns = jax.vmap(self._basis)(candidates)
+        basis = jnp.stack([*columns, offsets], axis=1)
+        undefined = ~jnp.isfinite(basis).all(axis=1)
+        basis = jnp.where(undefined[:, None], 0, basis)
+        shrink = reciprocal(jnp.abs(basis[:, :-1]).max(axis=-1))
+        basis = basis * jnp.pad(shrink, ((0, 0), (0, 1)), constant_values=1)[..., None]
+        weights = self.outline.root**2
+        rows, cols = np.tril_indices(self._size + 1)
+        place = np.zeros((self._size + 1,) * 2, int)
+        place[rows, cols] = place[cols, rows] = range(len(rows))
+        squares = ((basis[:, rows] * basis[:, cols]) @ weights)[:, place]
+        with_y = basis @ (weights * self.y)
+        # Turn the last row and column from those of the offset into those of y - offset.
+        edge = with_y - squares[:, -1]
+        edge = edge.at[:, -1].set((weights * self.y**2).sum() - with_y[:, -1] - edge[:, -1])
+        products = squares.at[:, -1].set(edge).at[:, :, -1].set(edge)
+        found = jax.vmap(self._coefficients)(products, shrink)[1] if self._size else edge[:, 0]
+        return jnp.where(undefined.astype(weights.dtype) @ weights > 0, jnp.inf, found)
+
+    def _coefficients(self, products: Array, shrink: Array) -> tuple[Array, Array, Array | None]:
+        """Solve the normal equations within the bounds: (parameters, sum of squares, free ones)."""
+        matrix, right, free = self._ridged(products[:-1, :-1]), products[:-1, -1], None
+        scaled = eliminate(matrix, right[:, None])[0][:, 0]
+        linear = clip(scaled * shrink, self._box)
+        if self._box is not None:
+            free = linear == scaled * shrink
+            held = jnp.where(free, 0, linear * reciprocal(shrink))
+            scaled = (
+                held + eliminate(matrix, (right - total(matrix * held))[:, None], free)[0][:, 0]
+            )
+            linear = clip(jnp.where(free, scaled * shrink, linear), self._box)
+            scaled = linear * reciprocal(shrink)
+        return linear, products[-1, -1] - total(scaled * (2 * right - total(matrix * scaled))), free
+
+    def _ridged(self, matrix: Array) -> Array:
+        return matrix * (1 + 32 * epsilon(matrix.dtype) * np.eye(self._size, dtype=matrix.dtype))

@@ -1,0 +1,64 @@
+"""Quantile regression and least absolute deviations, solved exactly."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import ndtri
+from jax.scipy.stats import norm
+
+from jaxfit.curves.robust import between_ranks
+from jaxfit.curves.squares import Squares, factorize
+from jaxfit.solver.local import Level
+from jaxfit.solver.piecewise import Piecewise
+
+
+class Quantile(Squares):
+    """The check loss: tau times a residual above the curve, 1 - tau times one below."""
+
+    @property
+    def tau(self) -> Array:
+        return self.curve.data.extras["tau"][0]
+
+    def factor(self, params: Array, scale: Array | None) -> Piecewise:
+        errors, columns = self.curve.slopes(self.residuals, params)
+        basis, upper, norms = factorize(columns, errors)
+        value = jnp.maximum((1 - self.tau) * errors, -self.tau * errors).sum()
+        rounding = jnp.sqrt(self.rounding * self.count)
+        unit = jnp.maximum(value, rounding) / self.dof + jnp.finfo(value.dtype).tiny ** 0.5
+        return Piecewise(
+            Level(value, unit, rounding),
+            errors,
+            basis[:-1],
+            upper[:, :-1].T,
+            norms / jnp.sqrt(unit),
+            -self.tau,
+            1 - self.tau,
+        )
+
+    def weigh(self, params: Array, level: Level) -> Array:
+        return 1 / jnp.sqrt(level.unit)
+
+    def variance(self, params: Array, level: Level) -> Array:
+        """tau (1 - tau) over the squared density of the errors at that quantile.
+
+        The density comes from two order statistics, Hall and Sheather's (1988) distance apart.
+        """
+        tau, size = self.tau, len(params)
+        z = ndtri(tau)
+        width = (1.96**2 * 1.5 * norm.pdf(z) ** 2 / (2 * z**2 + 1) / self.count) ** (1 / 3)
+        # The fit passes through as many points as it has parameters; they are no sample of errors.
+        residuals = jnp.where(self.curve.used, -self.residuals(params), jnp.inf)
+        ranks = jnp.argsort(jnp.argsort(jnp.abs(residuals)))
+        centre, half = tau * (self.dof + 1) - 1, jnp.maximum(width * (self.dof + 1), 1)
+        ends = jnp.clip(jnp.stack([centre - half, centre + half]), 0, self.dof - 1)
+        low, high = between_ranks(jnp.where(ranks < size, jnp.inf, residuals), ends)
+        sparsity = (high - low) * (self.dof + 1) / (ends[1] - ends[0])
+        # Ties, or a single spare point, leave only the Laplace distribution's estimate.
+        sparsity = jnp.where(sparsity > 1e-6 * level.unit, sparsity, level.unit / (tau * (1 - tau)))
+        return tau * (1 - tau) * sparsity**2 / level.unit
+
+    def statistics(self, params: Array, level: Level) -> dict[str, Array]:
+        value, tau = level.value * self.size, self.tau
+        rss = jnp.square(self.residuals(params)).sum() * self.size**2
+        loglik = self.count * (jnp.log(tau * (1 - tau) * self.count / value) - 1)
+        objective = 2 * value if self.setting.loss == "absolute" else value
+        return self.report(params, objective, rss, loglik + self.curve.log_weight())

@@ -1,0 +1,137 @@
+"""M-estimators: losses that give outliers less weight than squares do."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxfit.curves.squares import Linearized, Squares
+from jaxfit.solver.linalg import reciprocal
+from jaxfit.solver.local import Level
+from jaxfit.solver.sums import once, sums
+
+_NORMAL_QUARTILE = 0.6744897501960817
+
+
+class Robust(NamedTuple):
+    """A loss of z, the squared residual in units of the loss's scale. Near zero it is z."""
+
+    value: Callable[[Array], Array]
+    weight: Callable[[Array], Array]
+    """Its derivative."""
+    curvature: Callable[[Array], Array]
+    """Half its second derivative in the residual."""
+    tuning: float
+    """The scale, in standard deviations, that is 95% efficient under normal errors."""
+    redescends: bool = False
+
+
+def _inside(z: Array) -> Array:
+    return jnp.maximum(1 - z, 0)
+
+
+ROBUST = {
+    "huber": Robust(
+        lambda z: jnp.where(z <= 1, z, 2 * jnp.sqrt(jnp.maximum(z, 1)) - 1),
+        lambda z: 1 / jnp.sqrt(jnp.maximum(z, 1)),
+        lambda z: (z <= 1).astype(z.dtype),
+        1.345,
+    ),
+    "soft_l1": Robust(
+        lambda z: 2 * z / (jnp.sqrt(1 + z) + 1),
+        lambda z: 1 / jnp.sqrt(1 + z),
+        lambda z: 1 / ((1 + z) * jnp.sqrt(1 + z)),
+        1.287,
+    ),
+    "cauchy": Robust(
+        jnp.log1p, lambda z: 1 / (1 + z), lambda z: (1 - z) / (1 + z) ** 2, 2.385, redescends=True
+    ),
+    "tukey": Robust(
+        lambda z: jnp.where(z < 1, z * (1 - z * (1 - z / 3)), 1 / 3),
+        lambda z: _inside(z) ** 2,
+        lambda z: _inside(z) * (1 - 5 * z),
+        4.685,
+        redescends=True,
+    ),
+}
+
+
+class MEstimate(Squares):
+    """A robust loss, whose scale follows the median residual unless the caller gave one."""
+
+    @property
+    def robust(self) -> Robust:
+        return ROBUST[self.setting.loss]
+
+    def _scale(self, residuals: Array) -> Array:
+        if "loss_scale" in self.curve.data.extras:
+            return self.curve.data.extras["loss_scale"][0] / self.size
+        # A fit can make as many residuals vanish as it has parameters, so the median skips those.
+        sizes = jnp.where(self.curve.used, jnp.abs(residuals), jnp.inf)
+        middle = (self.count + len(self.start) - 1) / 2
+        median = between_ranks(sizes, middle[None])[0]
+        return jnp.maximum(
+            self.robust.tuning * median / _NORMAL_QUARTILE, 16 * jnp.sqrt(self.rounding)
+        )
+
+    def _weights(self, z: Array) -> Array:
+        # The true curvature converges fast, and a share of the weight keeps it positive.
+        return jnp.maximum(self.robust.curvature(z), self.robust.weight(z) / 16)
+
+    def _squared(self, residuals: Array, scale: Array) -> Array:
+        return jnp.square(residuals * reciprocal(scale))
+
+    def linearize(self, params: Array, scale: Array | None) -> Linearized:
+        residuals, columns = self.curve.slopes(self.residuals, params)
+        residuals = once(residuals)
+        own = lax.stop_gradient(self._scale(residuals))
+        before = own if scale is None else scale
+        z = self._squared(residuals, own)
+        root, influence = once(jnp.sqrt(self._weights(z))), residuals * self.robust.weight(z)
+        value, comparable, spread = sums(
+            [
+                self.robust.value(z),
+                self.robust.value(self._squared(residuals, before)),
+                influence**2,
+            ]
+        )
+        unit = spread / jnp.maximum(self.dof, 1)
+        level = Level(value * own**2 / 2, unit, self.rounding, own, comparable * before**2 / 2)
+        return Linearized(
+            [root * column for column in columns], influence * reciprocal(root), level
+        )
+
+    def weigh(self, params: Array, level: Level) -> Array:
+        return jnp.sqrt(self._weights(self._squared(self.residuals(params), level.scale)))
+
+    def loss(self, params: Array, level: Level) -> Array:
+        return (
+            self.robust.value(self._squared(self.residuals(params), level.scale))
+            * level.scale**2
+            / 2
+        )
+
+    def variance(self, params: Array, level: Level) -> Array:
+        """Huber's (1981) formula for the weighted curvature, with his small-sample factor."""
+        z = self._squared(self.residuals(params), level.scale)
+        bends = self.curve.keep(self.robust.curvature(z))
+        weights = bends if self.stderr == "hessian" else self.curve.keep(self._weights(z))
+        bend, square, weight = (part / self.count for part in sums([bends, bends**2, weights]))
+        factor = 1 + len(params) / self.count * (square / bend**2 - 1)
+        return factor * level.unit * weight / bend**2
+
+    def statistics(self, params: Array, level: Level) -> dict[str, Array]:
+        rss = jnp.square(self.residuals(params)).sum() * self.size**2
+        found = self.report(
+            params, 2 * level.value * self.size**2, rss, jnp.full_like(rss, jnp.nan)
+        )
+        return {**found, "loss_scale": level.scale * self.size}
+
+
+def between_ranks(values: Array, ranks: Array) -> Array:
+    """Order statistics, counted from zero and interpolated at fractional ranks."""
+    ordered = lax.sort(values, is_stable=False)
+    low = jnp.floor(ranks)
+    below, above = ordered[low.astype(jnp.int32)], ordered[jnp.ceil(ranks).astype(jnp.int32)]
+    return below + (ranks - low) * (above - below)

@@ -1,0 +1,98 @@
+"""A deterministic search for the best basin of one dataset, for a model with no start values."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxfit.curves.checks import aliased, residual_pattern
+from jaxfit.curves.draws import Drawer, uniforms
+from jaxfit.curves.projection import Projection
+from jaxfit.solver.local import Box
+from jaxfit.solver.newton import minimize, resolution
+
+# A round draws two sets of candidates: fresh ones, and variations of the best so far. The most
+# promising few of each set are then fitted.
+_DRAWS = 64
+_FITTED = 4
+_ITERATIONS = 25
+_ROUNDS_PER_PARAMETER = 4
+_MOST_ROUNDS = 24
+
+
+class _Best(NamedTuple):
+    nonlinear: Array
+    origin: Array
+    value: Array
+    hits: Array
+    """How many fresh candidates ended here."""
+    rounds: Array
+    settled: Array
+
+
+def search(
+    whole: Projection, thin: Projection, box: Box | None, held: Array, params: Array
+) -> tuple[Array, Array, Array]:
+    """The best parameters found, where the way to them began, and whether they beat `params`.
+
+    Parameters that are not NaN in `held` keep those values. `params` may be NaN. Candidates are
+    fitted to the `thin` data, which may be a part of the `whole`.
+    """
+    outline, structure = whole.outline, whole.structure
+    index, size = whole.nonlinear, len(structure.nonlinear)
+    held, most = held[index], min(_ROUNDS_PER_PARAMETER * size, _MOST_ROUNDS)
+    lower, upper = (end[index] for end in box) if box else (-jnp.inf, jnp.inf)
+    limits = Box(jnp.where(jnp.isnan(held), lower, held), jnp.where(jnp.isnan(held), upper, held))
+
+    def fit(start: Array) -> tuple[Array, Array, Array]:
+        end = minimize(thin.expand, start, limits, _ITERATIONS)
+        level = end.local.level
+        folded = aliased(
+            outline, structure, whole.join(jnp.ones(len(structure.linear)), end.params)
+        )
+        value = jnp.where(jnp.isfinite(level.value) & ~folded, level.value, jnp.inf)
+        return end.params, value, 1e-4 * level.unit + resolution(end.local, end.params)
+
+    def promising(base: Array, signal: Array, indices: Array) -> Array:
+        choices = uniforms(indices, size, base.dtype)
+        # A variation redraws some of the parameters, and always at least one.
+        luck = choices[..., -1]
+        redrawn = (luck < 0.4) | (luck == luck.min(axis=1, keepdims=True))
+        given = jnp.where(jnp.isnan(held), jnp.where(redrawn, jnp.nan, base), held)
+        candidates = jax.vmap(Drawer(outline, structure, box, signal).draw)(given, choices)
+        return candidates[lax.top_k(-thin.screen(candidates, shared=False), _FITTED)[1]]
+
+    def improve(carry: tuple[_Best, Array]) -> tuple[_Best, Array]:
+        best, left = carry
+        found = jnp.isfinite(best.value)
+        bases = jnp.stack([best.nonlinear * jnp.nan, jnp.where(found, best.nonlinear, jnp.nan)])
+        signals = jnp.stack([outline.centred, jnp.where(found, left, outline.centred)])
+        indices = (best.rounds * 2 * _DRAWS + jnp.arange(2 * _DRAWS)).reshape(2, -1)
+        starts = jax.vmap(promising)(bases, signals, indices).reshape(-1, size)
+        # The best so far goes first, to be fitted further, and wins any tie.
+        starts = jnp.vstack([best.nonlinear, starts[:-1]])
+        ends, values, slack = jax.vmap(fit)(starts)
+        ties = values <= values.min() + slack[jnp.argmin(values)]
+        winner = jnp.argmax(ties)
+        fresh = (np.arange(len(starts)) > 0) & ((np.arange(len(starts)) <= _FITTED) | ~found)
+        hits = jnp.where(ties[0], best.hits, 0) + (ties & fresh).sum(dtype=jnp.int32)
+        residuals = whole.residuals(whole.solve(ends[winner])[0])
+        patterned, weak, _ = residual_pattern(outline, residuals, len(params))
+        settled = jnp.where(patterned | weak, (hits >= 4) & (best.rounds >= most // 2), hits >= 2)
+        origin = jnp.where(winner == 0, best.origin, starts[winner])
+        best = _Best(ends[winner], origin, values[winner], hits, best.rounds + 1, settled)
+        return best, residuals
+
+    def unfinished(carry: tuple[_Best, Array]) -> Array:
+        return ~carry[0].settled & (carry[0].rounds < most)
+
+    none, worst = jnp.zeros((), jnp.int32), jnp.array(jnp.inf, params.dtype)
+    first = _Best(params[index], params[index], worst, none, none, jnp.zeros((), bool))
+    best, _ = lax.while_loop(unfinished, improve, (first, outline.centred))
+    found, origin = jax.vmap(whole.solve)(jnp.stack([best.nonlinear, best.origin]))[0]
+    before, after = (jnp.square(whole.residuals(point)).sum() for point in (params, found))
+    margin = 1e-6 * before / outline.count + 1e3 * whole.rounding
+    worse = ~(before <= after + margin) | aliased(outline, structure, params)
+    return found, origin, jnp.isfinite(best.value) & worse

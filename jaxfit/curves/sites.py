@@ -1,0 +1,139 @@
+"""Finding, for each nonlinear parameter, the place in a model where its size shows.
+
+In exp(-(x - m)^2 / s^2), m must cancel some x, and then s must make the exponent about one.
+Such rules give start values in the data's own units without knowing what the parameters mean.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+from jaxfit.curves.structure import MOVES_VALUES, SUMS, Structure
+
+_POWERS = MOVES_VALUES | {"abs", "sqrt", "rsqrt", "cbrt", "square", "integer_pow", "select_n"}
+_COMPARISONS = {"lt", "le", "gt", "ge", "max", "min"}
+_FUNCTIONS = {
+    *("exp", "exp2", "expm1", "log", "log1p", "logistic", "tanh", "sinh", "cosh", "tan", "erf"),
+    *("erfc", "atan", "asinh", "asin", "acos", "atanh", "lgamma", "custom_jvp_call", "pow"),
+}
+
+
+class Kind(IntEnum):
+    """What a site asks of its term, in the order in which parameters are best settled."""
+
+    EXPONENT = 0
+    """The parameter is a power of something."""
+    BALANCE = 1
+    """The term is added to, or compared with, another of like size."""
+    ANGLE = 2
+    """The term turns through the cycles that the data's spectrum shows."""
+    ARGUMENT = 3
+    """The term enters a function whose features are about one wide."""
+    BASE = 4
+    """The parameter is raised to a predictor."""
+    OUTPUT = 5
+    """Only the size of y tells the size of the parameter."""
+    UNKNOWN = 6
+
+
+class Site(NamedTuple):
+    """Where and how one parameter is pinned down."""
+
+    kind: Kind
+    param: int
+    term: int
+    """The node to bring to the right size. It goes as a power of the parameter, after `link`."""
+    other: int
+    """The node that the term balances, or for a `BASE` the exponent."""
+    cancels: int = -1
+    """The ratio of the term to the other at which they meet."""
+    link: str | None = None
+    """"exp" or "log", if the parameter enters through that."""
+
+
+@lru_cache(maxsize=128)
+def sites_of(structure: Structure) -> tuple[Site, ...]:
+    """A site for each nonlinear parameter, in an order in which each needs only those before."""
+    settled: list[Site] = []
+    while waiting := sorted(set(structure.nonlinear) - {site.param for site in settled}):
+        known = {site.param for site in settled}
+        found = [site for p in waiting for site in _walk(structure, p, known, loose=False)]
+        # In k*x + c each waits for the other. The term that varies with x goes first.
+        found = found or [site for p in waiting for site in _walk(structure, p, known, loose=True)]
+        node = structure.node_of(waiting[0])
+        fallback = Site(Kind.UNKNOWN, waiting[0], node, node)
+        settled.append(min(found, key=lambda site: _rank(structure, site), default=fallback))
+    return tuple(settled)
+
+
+def is_location(structure: Structure, site: Site) -> bool:
+    """Whether a parameter is itself added to something that varies, as a peak's centre is."""
+    term = structure.nodes[site.term]
+    bare = term.op == "param" or (
+        term.op in MOVES_VALUES and term.args[0] == structure.node_of(site.param)
+    )
+    return site.kind == Kind.BALANCE and bare and structure.varies(site.other)
+
+
+def _rank(structure: Structure, site: Site) -> tuple:
+    sees_data = structure.varies(site.term) or structure.varies(site.other)
+    late = site.kind >= Kind.OUTPUT or not (sees_data or site.kind == Kind.EXPONENT)
+    return late, site.kind, not _scales_data(structure, site.param)
+
+
+def _scales_data(structure: Structure, param: int) -> bool:
+    """Whether a parameter multiplies or divides something that varies, before it enters a sum."""
+    level = {structure.node_of(param)}
+    while level and not any(map(structure.varies, level)):
+        consumers = {consumer for node in level for consumer in structure.consumers[node]}
+        level = {c for c in consumers if structure.nodes[c].op not in SUMS}
+    return bool(level)
+
+
+def _walk(structure: Structure, param: int, known: set[int], loose: bool) -> Iterator[Site]:
+    """Follow a parameter up through products and powers, to each place where that ends.
+
+    A `loose` walk also passes sums and products with parameters that are not known yet.
+    """
+    queue: deque[tuple[int, str | None]] = deque([(structure.node_of(param), None)])
+    seen = set()
+    while queue:
+        term, link = queue.popleft()
+        if term in seen:
+            continue
+        seen.add(term)
+        if term == structure.program.output:
+            yield Site(Kind.OUTPUT, param, term, term, link=link)
+        for consumer in structure.consumers[term]:
+            op, args = structure.nodes[consumer].op, structure.nodes[consumer].args
+            other = next(
+                (arg for arg in args[::-1] if arg != term and param not in structure.free_in(arg)),
+                term,
+            )
+            ready = structure.free_in(other) <= known | {param}
+            is_base = op == "pow" and term == args[0]
+            constant = not structure.varies(term)
+            if is_base and constant and structure.varies(other):
+                yield Site(Kind.BASE, param, term, other, link=link)
+            elif (
+                op == "pow"
+                and not is_base
+                and term == args[2]
+                and constant
+                and structure.program.sources[args[0]]
+            ):
+                yield Site(Kind.EXPONENT, param, term, term, link=link)
+            elif op in SUMS | _COMPARISONS and other != term and ready:
+                yield Site(
+                    Kind.BALANCE, param, term, other, -1 if op in ("add", "add_any") else 1, link
+                )
+            elif op in _POWERS or ((op in SUMS | {"mul", "div"} or is_base) and (ready or loose)):
+                queue.append((consumer, link))
+            elif op in ("exp", "pow", "log") and not is_base and constant and link is None:
+                queue.append((consumer, "log" if op == "log" else "exp"))
+            elif op in ("sin", "cos"):
+                yield Site(Kind.ARGUMENT if constant else Kind.ANGLE, param, term, term, link=link)
+            elif op in _FUNCTIONS and not is_base:
+                yield Site(Kind.ARGUMENT, param, term, term, link=link)

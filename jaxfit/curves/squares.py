@@ -1,0 +1,172 @@
+"""Least squares as a `Problem`, and what the other losses share with it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxfit.curves.curve import Setting
+from jaxfit.curves.starts import CurveProblem
+from jaxfit.inputs.dataset import Dataset, broken, data_status
+from jaxfit.solver.linalg import epsilon, norm, orthogonalize, reciprocal
+from jaxfit.solver.local import Factored, Level, Quadratic
+from jaxfit.solver.status import Status
+from jaxfit.solver.sums import gram, maxima, once, sums, total
+
+
+class Linearized(NamedTuple):
+    """A least-squares problem in the step, with the objective's gradient and curvature."""
+
+    columns: Sequence[Array]
+    residual: Array
+    level: Level | None = None
+    """None if the objective is half the sum of the squares of `residual`."""
+
+
+class Squares(CurveProblem):
+    """Half the sum of squared residuals, in units of the largest weighted observation.
+
+    Those units keep squares in range, for data of any size.
+    """
+
+    def __init__(self, setting: Setting, data: Dataset) -> None:
+        super().__init__(setting, data)
+        curve, self.absolute, self.stderr = self.curve, setting.absolute, setting.stderr
+        # Rounding in y is relative, which on the log scale is absolute.
+        sizes = curve.whiten(jnp.abs(curve.target) + (curve.setting.errors == "log"))
+        largest, top = maxima([jnp.abs(sizes), jnp.where(curve.used, curve.y, -jnp.inf)])
+        self.size = jnp.where(largest > 0, largest, 1)
+        self.root = once(curve.root * (1 / self.size))
+        # Measured from one of the values, the spread takes one pass and loses no digits.
+        offsets = curve.keep(curve.y - top)
+        counted = curve.used, broken(data, curve.setting.rules(data.points))
+        self.count, faults, energy, first, second = sums(
+            [
+                *(a.astype(top.dtype) for a in counted),
+                (sizes * (1 / self.size)) ** 2,
+                offsets,
+                offsets**2,
+            ]
+        )
+        self.total_squares = second - first**2 / self.count
+        self.rounding = epsilon(offsets.dtype) ** 2 * energy
+        self.dof = self.count - len(self.start)
+
+        # Without a spare point there is nothing to estimate the noise from.
+        enough = self.dof >= (0 if self.absolute else 1)
+        self.status = data_status(data, faults, enough)
+        if curve.mixing is not None:
+            self.status = jnp.where(
+                jnp.isfinite(curve.mixing).all(), self.status, Status.INVALID_DATA
+            )
+
+    def residuals(self, params: Sequence[Array] | Array) -> Array:
+        return self.curve.whiten(self.curve.linked(params) - self.curve.target, self.root)
+
+    def linearize(self, params: Array, scale: Array | None) -> Linearized:
+        residual, columns = self.curve.slopes(self.residuals, params)
+        return Linearized(columns, residual)
+
+    def level(self, squares: Array) -> Level:
+        """The level of a sum of squared residuals."""
+        return Level(squares / 2, squares / jnp.maximum(self.dof, 1), self.rounding)
+
+    def expand(self, params: Array, scale: Array | None) -> Quadratic:
+        columns, residual, level = self.linearize(params, scale)
+        products = gram([*columns, residual])
+        curvature = products[:-1, :-1]
+        level = level or self.level(products[-1, -1])
+        return Quadratic(level, products[-1, :-1], curvature, jnp.sqrt(jnp.diagonal(curvature)))
+
+    def factor(self, params: Array, scale: Array | None) -> Any:
+        columns, residual, level = self.linearize(params, scale)
+        _, upper, norms = factorize(columns, residual)
+        gradient = norms * total(upper[:, :-1] * upper[:, -1:], 0)
+        level = level or self.level(jnp.square(residual).sum())
+        return Factored(level, gradient, upper[:, :-1].T, upper[:, -1], norms, jnp.ones((), bool))
+
+    def bend(self, params: Array, step: Array, level: Level) -> Array:
+        return jnp.square(self.weigh(params, level) * self._change(params, step)).sum()
+
+    def _change(self, params: Array, step: Array) -> Array:
+        before, after = jax.vmap(self.curve.linked)(jnp.stack([params, params + step]))
+        return self.curve.whiten(after - before, self.root)
+
+    def weigh(self, params: Array, level: Level) -> Array | float:
+        """What `linearize` multiplies the derivatives of the residuals by."""
+        return 1.0
+
+    def loss(self, params: Array, level: Level) -> Array:
+        """What each observation adds to the objective."""
+        return jnp.square(self.residuals(params)) / 2
+
+    def variance(self, params: Array, level: Level) -> Array:
+        """What the inverse curvature is multiplied by to give the covariance."""
+        return self.size**-2 if self.absolute else level.unit
+
+    def covariance_root(self, params: Array, level: Level, root: Array) -> Array:
+        if self.stderr is None:
+            return root * jnp.sqrt(self.variance(params, level))
+
+        def loss_at(move: Array) -> Array:
+            return self.loss(params + (root * move).sum(axis=1), level)
+
+        # Along the columns of `root` the curvature is near the identity, whatever the conditioning.
+        differentiate = jax.jacrev if self.curve.setting.program.reverse_only else jax.jacfwd
+        origin, spare = jnp.zeros_like(params), jnp.diag((root == 0).all(axis=0))
+        if self.stderr == "hessian":
+            hessian = differentiate(differentiate(lambda move: loss_at(move).sum()))(origin)
+            inverse = jnp.linalg.inv(jnp.linalg.cholesky(hessian + spare))
+            return root @ inverse.T * jnp.sqrt(self.variance(params, level))
+        scores = differentiate(loss_at)(origin)
+        # The HC3 form, which keeps its coverage in small samples and at points of high leverage.
+        leverage = jnp.square(root.T @ jnp.stack(self.linearize(params, level.scale).columns)).sum(
+            axis=0
+        )
+        scores = scores * reciprocal(1 - leverage)[:, None]
+        return root @ jnp.linalg.qr(scores, mode="r").T
+
+    def statistics(self, params: Array, level: Level) -> dict[str, Array]:
+        rss = 2 * level.value * self.size**2
+        if self.absolute:
+            loglik = -(rss + self.count * math.log(2 * math.pi)) / 2
+        else:
+            log_variance = jnp.log(2 * level.value / self.count) + 2 * jnp.log(self.size)
+            loglik = -self.count * (log_variance + math.log(2 * math.pi) + 1) / 2
+        plain = not self.curve.weighted and self.curve.setting.errors == "additive"
+        return self.report(
+            params, rss, rss, loglik + self.curve.log_weight(), rss if plain else None
+        )
+
+    def report(
+        self,
+        params: Array,
+        objective: Array,
+        rss: Array,
+        loglik: Array,
+        squares: Array | None = None,
+    ) -> dict[str, Array]:
+        """The statistics of a curve. `squares` is the unweighted sum of squared residuals of y."""
+        if squares is None:
+            squares = jnp.square(self.curve.keep(self.curve.values(params) - self.curve.y)).sum()
+        return {
+            "objective": objective,
+            "loglik": loglik,
+            "n_obs": self.count.astype(jnp.int32),
+            "rss": rss,
+            "rmse": jnp.sqrt(squares / self.count),
+            "r2": jnp.where(self.total_squares > 0, 1 - squares / self.total_squares, jnp.nan),
+        }
+
+
+def factorize(columns: Sequence[Array], residual: Array) -> tuple[Array, Array, Array]:
+    """QR of the columns scaled to unit length, with the residual carried along: (q, r, lengths)."""
+    matrix = jnp.stack(columns)
+    norms = norm(matrix)
+    basis, upper = orthogonalize(
+        jnp.vstack([matrix * reciprocal(norms)[:, None], residual]), len(matrix)
+    )
+    return basis, upper, norms

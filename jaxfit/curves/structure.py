@@ -1,0 +1,152 @@
+"""What a model's operations say about its parameters: which are linear, and which are alike."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from functools import cached_property, lru_cache
+from itertools import combinations
+from typing import NamedTuple
+
+from jaxfit.expressions.program import Program
+from jaxfit.expressions.rewrite import whole_exponent
+from jaxfit.inputs.parameters import Layout
+
+MOVES_VALUES = {"neg", "broadcast_in_dim", "convert_element_type", "copy", "reshape", "squeeze"}
+SUMS = {"add", "add_any", "sub"}
+_LINEAR = MOVES_VALUES | SUMS | {
+    *("concatenate", "cumsum", "dynamic_slice", "expand_dims", "fft", "gather", "pad", "real"),
+    *("reduce_sum", "rev", "select_n", "slice", "stack", "transpose"),
+}  # fmt: skip
+_BILINEAR = {"mul", "dot_general", "conv_general_dilated"}
+_NONLINEAR = 2
+
+
+class Phase(NamedTuple):
+    """A parameter that only shifts the argument of a sine or cosine."""
+
+    param: int
+    angle: int
+    """The node of that argument."""
+    amplitude: int | None
+    """The linear parameter that half a period negates."""
+
+
+class Structure:
+    """The roles of the free parameters, which are numbered here as the solver numbers them."""
+
+    def __init__(self, program: Program, layout: Layout) -> None:
+        self.program, self.layout, self.nodes = program, layout, program.nodes
+        self.consumers: dict[int, list[int]] = defaultdict(list)
+        for index, node in enumerate(self.nodes):
+            for arg in dict.fromkeys(node.args):
+                self.consumers[arg].append(index)
+        chosen: set[int] = set()
+        # In a * (x - b) either could be linear, but not both. The outer one is the amplitude.
+        for param in sorted(range(len(layout.free)), key=self._depth):
+            if self._degrees(chosen | {param})[program.output] < _NONLINEAR:
+                chosen.add(param)
+        self.linear = tuple(sorted(chosen))
+        """Parameters in which, all together, the model is affine."""
+        self.nonlinear = tuple(i for i in range(len(layout.free)) if i not in chosen)
+
+    def node_of(self, param: int) -> int:
+        return self.program.inputs + self.layout.free[param]
+
+    def free_in(self, node: int) -> set[int]:
+        """The free parameters that a node depends on."""
+        used = self.program.params_of(node)
+        return {i for i, param in enumerate(self.layout.free) if param in used}
+
+    def varies(self, node: int) -> bool:
+        """Whether a node depends on a predictor."""
+        return bool(self.program.inputs_of(node))
+
+    @cached_property
+    def angles(self) -> tuple[int, ...]:
+        """The arguments of sines and cosines that depend on a predictor and a parameter."""
+        found = (node.args[0] for node in self.nodes if node.op in ("sin", "cos"))
+        return tuple(dict.fromkeys(a for a in found if self.varies(a) and self.free_in(a)))
+
+    @cached_property
+    def phases(self) -> tuple[Phase, ...]:
+        found: dict[int, Phase] = {}
+        for angle in self.angles:
+            for param in sorted(self.free_in(angle)):
+                if self._only_shifts(angle, param):
+                    found.setdefault(param, Phase(param, angle, self._amplitude(param)))
+        return tuple(found.values())
+
+    @cached_property
+    def twins(self) -> tuple[tuple[tuple[int, ...], tuple[int, ...]], ...]:
+        """Pairs of lists of nonlinear parameters that fill the same places in like terms."""
+        shapes: list[Hashable] = []
+        holds: list[tuple[int, ...]] = []
+        alike: dict[Hashable, dict[tuple[int, ...], None]] = defaultdict(dict)
+        for index, node in enumerate(self.nodes):
+            own = tuple(self.free_in(index) & set(self.nonlinear)) if node.op == "param" else ()
+            detail = None if node.op == "param" else node.detail
+            shapes.append(hash((node.op, detail, *(shapes[arg] for arg in node.args))))
+            holds.append(tuple(dict.fromkeys(own + sum((holds[arg] for arg in node.args), ()))))
+            if holds[-1] and self.varies(index):
+                alike[shapes[-1]][holds[-1]] = None
+        pairs = set()
+        for one, other in (
+            pair for lists in alike.values() for pair in combinations(sorted(lists), 2)
+        ):
+            differing = [pair for pair in zip(one, other, strict=False) if pair[0] != pair[1]]
+            if len(one) == len(other) and len(set(sum(differing, ()))) == 2 * len(differing):
+                pairs.add(tuple(differing))
+        largest = [pair for pair in sorted(pairs) if not any(set(pair) < set(p) for p in pairs)]
+        return tuple(tuple(zip(*pair, strict=True)) for pair in largest)  # type: ignore[misc]
+
+    def _depth(self, param: int) -> int:
+        level, depth = {self.node_of(param)}, 0
+        while level and self.program.output not in level:
+            level = {consumer for node in level for consumer in self.consumers[node]}
+            depth += 1
+        return depth
+
+    def _degrees(self, params: set[int]) -> list[int]:
+        """Each node's degree as a polynomial in these parameters, counted up to two."""
+        leaves, degrees = set(map(self.node_of, params)), []
+        for index, node in enumerate(self.nodes):
+            args: list[int] = [degrees[arg] for arg in node.args]
+            if not any(args):
+                degree = int(index in leaves)
+            elif node.op in _LINEAR or (node.op == "integer_pow" and whole_exponent(node) == 1):
+                degree = max(args)
+            elif node.op in _BILINEAR or (node.op == "div" and not args[1]):
+                degree = sum(args)
+            else:
+                degree = _NONLINEAR
+            degrees.append(min(degree, _NONLINEAR))
+        return degrees
+
+    def _below(self, node: int, param: int) -> Iterator[int]:
+        """The nodes on the way from a parameter up to a node."""
+        above = {node}
+        for index in range(node, -1, -1):
+            if index in above and param in self.free_in(index):
+                above.update(self.nodes[index].args)
+                yield index
+
+    def _only_shifts(self, angle: int, param: int) -> bool:
+        products = (
+            self.nodes[i] for i in self._below(angle, param) if self.nodes[i].op in ("mul", "div")
+        )
+        factors = (arg for node in products for arg in node.args if param not in self.free_in(arg))
+        return self._degrees({param})[angle] == 1 and not any(map(self.varies, factors))
+
+    def _amplitude(self, phase: int) -> int | None:
+        for node in self.nodes:
+            if node.op == "mul":
+                for wave, factor in (node.args, node.args[::-1]):
+                    linear = self.free_in(factor) & set(self.linear)
+                    if phase in self.free_in(wave) and len(linear) == 1:
+                        return linear.pop()
+        return None
+
+
+@lru_cache(maxsize=128)
+def structure_of(program: Program, layout: Layout) -> Structure:
+    """The structure of a model, worked out once."""
+    return Structure(program, layout)

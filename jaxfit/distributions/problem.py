@@ -1,0 +1,166 @@
+"""Maximum likelihood as a `Problem`, for any log-likelihood of the observations."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxfit.expressions.derivatives import along
+from jaxfit.expressions.program import Program
+from jaxfit.inputs.dataset import Dataset, Rule, broken, common_rules, data_status, present
+from jaxfit.inputs.parameters import Layout
+from jaxfit.solver.linalg import epsilon, rank_tolerance, reciprocal
+from jaxfit.solver.local import Factored, Level, Quadratic, pinned
+from jaxfit.solver.passes import Pass, Plan
+from jaxfit.solver.problem import Problem
+from jaxfit.solver.sums import sums, symmetric
+
+# Up to here each second derivative is its own array. Their number grows as the square.
+_FEW_PARAMETERS = 4
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """The description of a likelihood fit."""
+
+    program: Program
+    layout: Layout
+    inputs: tuple[str, ...]
+    """The arrays that the program takes."""
+
+    @property
+    def plan(self) -> Plan:
+        return Plan(Pass.FAST)
+
+    def rules(self, points: dict[str, Any]) -> list[Rule]:
+        return common_rules(points)
+
+    def __call__(self, data: Dataset) -> "LikelihoodProblem":
+        return LikelihoodProblem(self, data)
+
+
+class LikelihoodProblem(Problem):
+    """Minus a weighted sum of log-likelihoods, with its exact Hessian."""
+
+    def __init__(self, description: Likelihood, data: Dataset) -> None:
+        self.data, self.start, self.box = data, data.start, data.box
+        self.layout, program = description.layout, description.program
+        self.used = present(data.points)
+        self.weights = jnp.where(self.used, data.points.get("weights", 1), 0).astype(
+            data.start.dtype
+        )
+        counted = self.used, self.weights, broken(data, description.rules(data.points))
+        self.rows, self.count, faults = sums([a.astype(self.weights.dtype) for a in counted])
+        enough = jnp.maximum(self.rows, self.count) >= len(self.layout.free)
+        self.status = data_status(data, faults, enough)
+
+        self.inputs = [data.points[name] for name in description.inputs]
+        if program.pointwise:
+            # A real observation stands in for each missing one, or reverse mode would meet 0 * NaN.
+            first = jnp.argmax(self.used)
+            self.inputs = [jnp.where(self.used, array, array[first]) for array in self.inputs]
+        self._loglik = program.bind(self.inputs, data.consts)
+        self._reverse_only = program.reverse_only
+
+    def terms(self, params: Sequence[Array] | Array) -> Array:
+        """What each observation adds to the objective."""
+        loglik = self._loglik(self.layout.merge(params, self.data.fixed))
+        return jnp.where(self.used, -self.weights * loglik, 0)
+
+    def expand(self, params: Array, scale: Array | None) -> Quadratic:
+        size = len(params)
+        if self._reverse_only or size > _FEW_PARAMETERS:
+            level, gradient, hessian, _ = self._in_basis(params, jnp.eye(size, dtype=params.dtype))
+        else:
+            scalars, slopes, bends = list(params), [], []
+            for i in range(size):
+                for j in range(i + 1):
+                    (terms, slope), (_, bend) = along(along(self.terms, i), j)(scalars)
+                    bends.append(bend)
+                slopes.append(slope)
+            totals = sums([terms, jnp.abs(terms), *slopes, *bends])
+            level, gradient = self._level(totals[0], totals[1]), jnp.stack(totals[2 : 2 + size])
+            hessian = symmetric(totals[2 + size :])
+        # Where the objective is straight, its slope is all that gives a parameter a scale.
+        norms = jnp.sqrt(jnp.maximum(jnp.abs(jnp.diagonal(hessian)), gradient**2 / self.count))
+        return Quadratic(level, gradient, hessian, norms)
+
+    def factor(self, params: Array, scale: Array | None) -> Factored:
+        """Diagonalise the Hessian, then compute it again along the directions found.
+
+        The second time a weak direction is combined before anything is squared, so it keeps its
+        digits. Negative curvature is mirrored, so that a step goes downhill.
+        """
+        size, eps = len(params), epsilon(params.dtype)
+        identity = jnp.eye(size, dtype=params.dtype)
+
+        def diagonalize(state: tuple, first: Array) -> tuple[tuple, tuple]:
+            basis, inverse, free, lengths = state
+            level, slope, hessian, spread = self._in_basis(params, basis)
+            own = jnp.sqrt(jnp.maximum(jnp.abs(jnp.diagonal(hessian)), spread / self.count))
+            if self.box is not None:
+                free = jnp.where(
+                    first,
+                    ~pinned(params, -slope, self.box) & (self.box.lower < self.box.upper),
+                    free,
+                )
+            kept = jnp.where(first, free, True)
+            shrink = kept * reciprocal(own)
+            values, vectors = jnp.linalg.eigh(_finite(hessian * shrink * shrink[:, None]))
+            turned = (basis * shrink) @ vectors, vectors.T @ ((own * kept)[:, None] * inverse)
+            # Curvature that no observation's slope backs is that of a bent ridge, not of a bowl.
+            bent = (own < eps**0.25) & (spread * self.rows < 1e-4 * self.count * own**2)
+            idle = ~first & (bent | (own < rank_tolerance(params.dtype)))
+            backed = jnp.square(vectors).T @ idle < 0.5
+            found = level, slope, jnp.where(backed, values, 0), vectors.T @ (slope * shrink * ~idle)
+            return (*turned, free, jnp.where(first, own, lengths)), found
+
+        start = identity, identity, jnp.ones(size, bool), jnp.zeros_like(params)
+        state, found = jax.lax.scan(diagonalize, start, np.array([True, False]))
+        level, gradient = jax.tree.map(lambda both: both[0], found[:2])
+        _, inverse, _, lengths = state
+        values, slope = found[2][1], found[3][1]
+        straight = (jnp.abs(values) < eps**0.5) & (slope**2 > 1e-6 * level.unit)
+        roots = jnp.sqrt(jnp.where(straight, 1, jnp.abs(values)))
+        columns = (roots[:, None] * inverse * reciprocal(lengths)).T
+        convex = ((values >= -(eps**0.5)) & ~straight).all()
+        return Factored(level, gradient, columns, slope * reciprocal(roots), lengths, convex)
+
+    def bend(self, params: Array, step: Array, level: Level) -> Array:
+        slopes = jax.vmap(jax.grad(self._total))(jnp.stack([params, params + step]))
+        return jnp.where(step == 0, 0, (slopes[1] - slopes[0]) * step).sum()
+
+    def statistics(self, params: Array, level: Level) -> dict[str, Array]:
+        return {"objective": level.value, "loglik": -level.value, "n_obs": self.count}
+
+    def _total(self, params: Array) -> Array:
+        return self.terms(params).sum()
+
+    def _in_basis(self, params: Array, basis: Array) -> tuple[Level, Array, Array, Array]:
+        """Level, gradient, Hessian and sums of squared slopes, along the columns of a basis."""
+        differentiate: Callable = jax.jacrev if self._reverse_only else jax.jacfwd
+
+        def terms_at(move: Array) -> tuple[Array, Array]:
+            terms = self.terms(params + (basis * move).sum(axis=1))
+            return terms, terms
+
+        def gradient_at(move: Array) -> tuple[Array, tuple[Array, Array]]:
+            slopes, terms = differentiate(terms_at, has_aux=True)(move)
+            return slopes.sum(axis=0), (slopes, terms)
+
+        hessian, (slopes, terms) = differentiate(gradient_at, has_aux=True)(jnp.zeros_like(params))
+        level = self._level(terms.sum(), jnp.abs(terms).sum())
+        return level, slopes.sum(axis=0), hessian, jnp.square(slopes).sum(axis=0)
+
+    def _level(self, value: Array, size: Array) -> Level:
+        # Terms far below one are no true log-likelihoods, or are vanishing without end. Either
+        # way, a gain that is small against one is no sign of convergence.
+        return Level(value, jnp.minimum(1, size / self.rows), epsilon(value.dtype) * size)
+
+
+def _finite(matrix: Array) -> Array:
+    return jnp.where(jnp.isfinite(matrix), matrix, 0)

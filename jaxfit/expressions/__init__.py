@@ -1,0 +1,1 @@
+"""Models and log-likelihoods, from text or Python functions, as one kind of program."""

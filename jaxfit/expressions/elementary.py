@@ -1,0 +1,153 @@
+"""Elementary functions that vectorise, and whose derivatives stay finite where a model does.
+
+In float64, XLA's CPU backend calls the C library once for each value of `pow` and, in some
+versions, of `log` and `sin`, at 4 to 15 ns. These are polynomials at about 1 ns, good to 2 ulp.
+
+Where a value has overflowed, or is at a pole, its derivative is taken as zero. That is its limit
+whenever the model as a whole is finite there: 1 / (1 + exp(800)), or 0^h at a control dose.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+# ln 2 and pi / 2 in parts with trailing zeros, whose products with an integer are exact.
+_LN2 = (0.6931471803691238, 1.9082149292705877e-10)
+_HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)
+_MANTISSA_BITS, _BIAS = 52, 1023
+_SHIFT = 2.0**_MANTISSA_BITS
+"""Added to a small integer, this leaves it in the low bits of the sum."""
+
+
+def horner(z: Array, coefficients: Sequence[float]) -> Array:
+    """A polynomial, from its coefficients in rising order."""
+    total = coefficients[-1] * z + coefficients[-2]
+    for coefficient in coefficients[-3::-1]:
+        total = total * z + coefficient
+    return total
+
+
+def _nearest(x: Array) -> Array:
+    return lax.round(x, lax.RoundingMethod.TO_NEAREST_EVEN)
+
+
+@jax.custom_jvp
+def exp(x: Array) -> Array:
+    """e^x, by the (6, 6) Pade approximant on |r| <= ln(2) / 2."""
+    if x.dtype != jnp.float64:
+        return lax.exp(x)
+    # At these limits the exponent bits below are those of zero and of infinity.
+    x = lax.clamp(-708.5, x, 710.5)
+    k = _nearest(x * (1 / math.log(2)))
+    r = x - k * _LN2[0] - k * _LN2[1]
+    even = horner(r * r, (1, 5 / 44, 1 / 792, 1 / 665280))
+    odd = r * horner(r * r, (1 / 2, 1 / 66, 1 / 15840))
+    bits = lax.bitcast_convert_type(k + (_SHIFT + _BIAS - 1), jnp.int64) << _MANTISSA_BITS
+    # Ending on a division keeps XLA from repeating all this in every loop that uses the result.
+    return (even + odd) * lax.bitcast_convert_type(bits, jnp.float64) / (0.5 * (even - odd))
+
+
+@exp.defjvp
+def _exp_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    value = exp(*primals)
+    return value, jnp.where(_in_range(value), value * tangents[0], 0)
+
+
+@jax.custom_jvp
+def log(x: Array) -> Array:
+    """ln x, by the series of 2 artanh((m - 1) / (m + 1)) for a mantissa m near one."""
+    if x.dtype != jnp.float64:
+        return lax.log(x)
+    bits = lax.bitcast_convert_type(x, jnp.int64)
+    # Adding the bits of 1 and taking off those of sqrt(1/2) puts m between sqrt(1/2) and sqrt(2).
+    biased = lax.shift_right_logical(bits + (0x3FF0000000000000 - 0x3FE6A09E667F3BCD), 52)
+    m = lax.bitcast_convert_type(bits - ((biased - _BIAS) << _MANTISSA_BITS), jnp.float64)
+    k = biased.astype(jnp.int32).astype(jnp.float64) - _BIAS
+    s = (m - 1) / (m + 1)
+    series = s * horner(s * s, [2 / (2 * i + 1) for i in range(11)])
+    edge = jnp.where(x == 0, -jnp.inf, jnp.where(x > 0, x, jnp.nan))
+    return jnp.where((x > 0) & (x < jnp.inf), k * _LN2[0] + (series + k * _LN2[1]), edge)
+
+
+@log.defjvp
+def _log_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (x,), (dx,) = primals, tangents
+    return log(x), jnp.where(x == 0, 0, dx / x)
+
+
+@jax.custom_jvp
+def sincos(x: Array) -> tuple[Array, Array]:
+    """Sine and cosine, by their series on |r| <= pi / 4, as exact as the rounding of x allows."""
+    if x.dtype != jnp.float64:
+        return lax.sin(x), lax.cos(x)
+    k = _nearest(x * (2 / math.pi))
+    r = lax.clamp(-1.0, x - k * _HALF_PI[0] - k * _HALF_PI[1] - k * _HALF_PI[2], 1.0)
+    sine = r * horner(r * r, [(-1) ** i / math.factorial(2 * i + 1) for i in range(8)])
+    cosine = horner(r * r, [(-1) ** i / math.factorial(2 * i) for i in range(9)])
+    quadrant = k - 4 * lax.floor(k / 4)
+    odd = (quadrant == 1) | (quadrant == 3)
+    sine, cosine = jnp.where(odd, cosine, sine), jnp.where(odd, -sine, cosine)
+    return jnp.where(quadrant > 1, -sine, sine), jnp.where(quadrant > 1, -cosine, cosine)
+
+
+@sincos.defjvp
+def _sincos_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
+    sine, cosine = sincos(*primals)
+    return (sine, cosine), (cosine * tangents[0], -sine * tangents[0])
+
+
+def log_size(base: Array) -> Array:
+    """ln |base|: the part of a power that can leave the loop when the base is data."""
+    return log(jnp.abs(base))
+
+
+def power(base: Array, size: Array, exponent: Array) -> Array:
+    """base^exponent, given `log_size(base)`."""
+    size = jnp.where((exponent == 0) & jnp.isinf(size), 0, size)
+    whole = lax.stop_gradient(exponent)
+    parity = jnp.where(
+        whole == lax.floor(whole), 1 - 2 * (whole - 2 * lax.floor(whole / 2)), jnp.nan
+    )
+    return exp(exponent * size) * jnp.where(base < 0, parity, 1)
+
+
+@jax.custom_jvp
+def divide(top: Array, bottom: Array) -> Array:
+    """top / bottom. The derivative does not square `bottom`, which may overflow."""
+    return top / bottom
+
+
+def _divide_jvp(primals: tuple[Array, Array], tangents: tuple) -> tuple[Array, Array]:
+    (top, bottom), (d_top, d_bottom) = primals, tangents
+    value, inverse = divide(top, bottom), 1 / bottom
+    slope = jnp.zeros_like(value)
+    if not isinstance(d_top, jax.custom_derivatives.SymbolicZero):
+        slope = d_top * inverse
+    if not isinstance(d_bottom, jax.custom_derivatives.SymbolicZero):
+        slope = slope - value * (d_bottom * inverse)
+    return value, jnp.where(_in_range(jnp.abs(inverse)), slope, 0)
+
+
+divide.defjvp(_divide_jvp, symbolic_zeros=True)
+
+
+def guarded(function: Callable[[Array], Array], pole: bool) -> Callable[[Array], Array]:
+    """A function that flattens out at infinity, with a zero derivative there and at a pole at 0."""
+    wrapped = jax.custom_jvp(function)
+
+    @wrapped.defjvp
+    def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+        value, slope = jax.jvp(function, primals, tangents)
+        (x,) = primals
+        flat = jnp.isinf(x) | jnp.isinf(value) | ((x == 0) & pole)
+        return value, jnp.where(flat, 0, slope)
+
+    return wrapped
+
+
+def _in_range(size: Array) -> Array:
+    """Whether a size is above zero, with room left for the factors of a derivative."""
+    return (size > 0) & (size < float(jnp.finfo(size.dtype).max) ** 0.85)

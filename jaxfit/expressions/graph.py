@@ -1,0 +1,136 @@
+"""A traced function as a flat list of operations, which can be compared, searched and run."""
+
+import hashlib
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+_INLINED = {"jit": "jaxpr", "closed_call": "call_jaxpr", "remat2": "jaxpr", "checkpoint": "jaxpr"}
+# Settings that do not change the values. A custom derivative is taken to follow its function.
+_IGNORED = {
+    *("sharding", "out_sharding", "weak_type", "name", "jvp_jaxpr_fun"),
+    *("fwd_jaxpr_thunk", "bwd", "out_trees"),
+}
+
+
+@dataclass(frozen=True)
+class Node:
+    """One operation on the results of earlier nodes.
+
+    The leaves are "input", "param" and "const" (the `detail` is a position) and "literal".
+    """
+
+    op: str
+    args: tuple[int, ...] = ()
+    detail: Hashable = None
+    apply: Any = field(default=None, compare=False)
+
+
+class Graph:
+    """The nodes of a jaxpr in order, calls inlined and repeats merged, and the arrays it holds."""
+
+    def __init__(self, closed: Any, inputs: int, *, ignore_broadcasts: bool = False) -> None:
+        self.nodes: list[Node] = []
+        self.consts: list[Any] = []
+        self._known: dict[Node, int] = {}
+        self._ignore_broadcasts = ignore_broadcasts
+        count = len(closed.jaxpr.invars)
+        leaves = [Node("input", detail=i) for i in range(inputs)]
+        leaves += [Node("param", detail=i) for i in range(count - inputs)]
+        self.outputs = self._inline(closed, [self.add(leaf) for leaf in leaves])
+
+    def add(self, node: Node) -> int:
+        """The position of a node, which is appended unless an equal one is there."""
+        if node not in self._known:
+            self._known[node] = len(self.nodes)
+            self.nodes.append(node)
+        return self._known[node]
+
+    def _inline(self, closed: Any, args: Sequence[int]) -> list[int]:
+        jaxpr = getattr(closed, "jaxpr", closed)
+        place = dict(zip(jaxpr.invars, args, strict=True))
+        place |= zip(jaxpr.constvars, map(self._value, getattr(closed, "consts", ())), strict=True)
+
+        def read(atom: Any) -> int:
+            return self._value(atom.val) if isinstance(atom, core.Literal) else place[atom]
+
+        for eqn in jaxpr.eqns:
+            results = self._equation(eqn, tuple(map(read, eqn.invars)))
+            place |= zip(eqn.outvars, results, strict=True)
+        return [read(atom) for atom in jaxpr.outvars]
+
+    def _equation(self, eqn: Any, args: tuple[int, ...]) -> list[int]:
+        op = eqn.primitive.name
+        if op in _INLINED:
+            return self._inline(eqn.params[_INLINED[op]], args)
+        if self._ignore_broadcasts and op == "broadcast_in_dim" and eqn.invars[0].aval.shape == ():
+            return list(args)
+        if op == "convert_element_type" and eqn.invars[0].aval.dtype == eqn.outvars[0].aval.dtype:
+            return list(args)
+        settings = tuple(
+            (name, self._fingerprint(value))
+            for name, value in sorted(eqn.params.items())
+            if name not in _IGNORED
+        )
+        node = self.add(Node(op, args, settings, partial(_bind, eqn.primitive, eqn.params)))
+        if not eqn.primitive.multiple_results:
+            return [node]
+        return [
+            self.add(Node("pick", (node,), i, partial(_pick, i))) for i in range(len(eqn.outvars))
+        ]
+
+    def _value(self, value: Any) -> int:
+        if isinstance(value, jax.core.Tracer) or np.ndim(value) > 0:
+            # An array is an argument of the compiled code, so a change in it needs no new code.
+            self.consts.append(value)
+            return self.add(Node("const", detail=len(self.consts) - 1))
+        number = np.asarray(value, jax.typeof(value).dtype)[()]
+        return self.add(Node("literal", (), (number.dtype.name, number.tobytes()), number))
+
+    def _fingerprint(self, value: Any) -> Hashable:
+        if isinstance(value, core.ClosedJaxpr | core.Jaxpr):
+            closed = core.ClosedJaxpr(value, ()) if not hasattr(value, "consts") else value
+            inner = Graph(closed, 0, ignore_broadcasts=self._ignore_broadcasts)
+            return tuple(inner.nodes), tuple(inner.outputs), tuple(map(_digest, inner.consts))
+        if isinstance(value, tuple | list):
+            return tuple(map(self._fingerprint, value))
+        return value if isinstance(value, Hashable) else _digest(value)
+
+
+def evaluate(nodes: Sequence[Node], wanted: Sequence[int], known: dict[int, Any]) -> list[Any]:
+    """The values of some nodes, given those of the leaves and of any others."""
+    values = dict(known)
+    for index in sorted(ancestors(nodes, wanted, known.__contains__) - known.keys()):
+        node = nodes[index]
+        args = [values[arg] for arg in node.args]
+        values[index] = node.apply if node.op == "literal" else node.apply(*args)
+    return [values[index] for index in wanted]
+
+
+def ancestors(
+    nodes: Sequence[Node], wanted: Sequence[int], stop: Callable[[int], bool] = lambda _: False
+) -> set[int]:
+    """Some nodes and all that they are computed from, looking no further back than `stop`."""
+    found = set(wanted)
+    for index in range(max(wanted, default=-1), -1, -1):
+        if index in found and not stop(index):
+            found.update(nodes[index].args)
+    return found
+
+
+def _bind(primitive: Any, settings: dict, *args: Any) -> Any:
+    return primitive.bind(*args, **primitive.get_bind_params(settings))
+
+
+def _pick(index: int, results: Sequence[Any]) -> Any:
+    return results[index]
+
+
+def _digest(array: Any) -> Hashable:
+    array = np.asarray(array)
+    return array.shape, array.dtype.name, hashlib.sha256(array.tobytes()).digest()

@@ -1,0 +1,156 @@
+"""A function of observations and scalar parameters, traced once and made ready for fitting.
+
+The function is traced anew on every call and compiled code is keyed on the trace, so a function
+whose closed-over values have changed is never answered from a stale compilation.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxfit.expressions.graph import Graph, Node, ancestors, evaluate
+from jaxfit.expressions.rewrite import rewrite
+
+# What tracing raises when a function needs an axis that a single observation does not have.
+_NEEDS_AN_AXIS = (TypeError, ValueError, IndexError, AssertionError)
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """The operations of a function. Two programs are equal if they compute the same thing."""
+
+    nodes: tuple[Node, ...]
+    output: int
+    inputs: int
+    params: int
+    pointwise: bool
+    """Whether the nodes are those of one observation, so that any length and padding will do."""
+
+    @cached_property
+    def _key(self) -> tuple:
+        key = self.nodes, self.output, self.inputs, self.params, self.pointwise
+        return hash(key), key
+
+    def __hash__(self) -> int:
+        return self._key[0]
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Program) and self._key == other._key)
+
+    @cached_property
+    def sources(self) -> list[frozenset[int]]:
+        """For each node, the inputs and parameters that it depends on, by their own positions."""
+        found: list[frozenset[int]] = []
+        for index, node in enumerate(self.nodes):
+            own = {index} if node.op in ("input", "param") else set()
+            found.append(frozenset(own.union(*(found[arg] for arg in node.args))))
+        return found
+
+    @cached_property
+    def reverse_only(self) -> bool:
+        """Whether some part, such as an ODE solver, can be differentiated in reverse mode only."""
+        return "custom_vjp_call" in repr(self.nodes)
+
+    def params_of(self, node: int) -> set[int]:
+        """The parameters that a node depends on."""
+        return {source - self.inputs for source in self.sources[node] if source >= self.inputs}
+
+    def inputs_of(self, node: int) -> set[int]:
+        """The inputs that a node depends on."""
+        return {source for source in self.sources[node] if source < self.inputs}
+
+    def bind(
+        self, inputs: Sequence[Array], consts: Sequence[Any], wanted: Sequence[int] | None = None
+    ) -> Callable[[Sequence[Array]], Any]:
+        """A function of the parameters alone. What depends only on the data is computed here, once.
+
+        It returns the program's values, or a list with those of the `wanted` nodes.
+        """
+        targets = [self.output] if wanted is None else list(wanted)
+        leaves = {i: consts[node.detail] for i, node in enumerate(self.nodes) if node.op == "const"}  # type: ignore[call-overload]
+
+        def is_data(index: int) -> bool:
+            return not self.params_of(index)
+
+        frontier = sorted(ancestors(self.nodes, targets, is_data))
+        hoisted = [index for index in frontier if is_data(index) and self.inputs_of(index)]
+
+        def prepare(*values: Array) -> list[Array]:
+            return evaluate(self.nodes, hoisted, leaves | dict(enumerate(values)))
+
+        def finish(values: list[Array], params: Sequence[Array]) -> list[Array]:
+            known = dict(zip(hoisted, values, strict=True)) | dict(enumerate(params, self.inputs))
+            return [jnp.asarray(v) for v in evaluate(self.nodes, targets, leaves | known)]
+
+        length = len(inputs[0])
+        if self.pointwise:
+            prepare = jax.vmap(prepare)
+            finish = jax.vmap(finish, in_axes=(0, None), axis_size=length)
+        prepared = prepare(*inputs)
+
+        def run(params: Sequence[Array]) -> Any:
+            results = finish(prepared, list(params))
+            return jnp.broadcast_to(results[0], (length,)) if wanted is None else results
+
+        return run
+
+
+class Traced(NamedTuple):
+    """A program, and the arrays that its function closed over."""
+
+    program: Program
+    consts: tuple[Any, ...]
+    shape: tuple[int, ...]
+    """Of the function's result, for inputs of the length that it was traced at."""
+
+
+def trace(function: Callable, inputs: int, params: int, length: int | None) -> Traced:
+    """Trace `function(*inputs, *params)` on inputs of a length, or None if it is known pointwise.
+
+    A function is pointwise if it does the same to a vector as to a single observation.
+    """
+    dtype = jnp.result_type(float)
+
+    def jaxpr_at(shape: tuple[int, ...]) -> Any:
+        types = [jax.ShapeDtypeStruct(s, dtype) for s in [shape] * inputs + [()] * params]
+        # A new wrapper each time, because JAX would reuse its trace of the function itself.
+        return jax.make_jaxpr(lambda *args: _as_real(function(*args), dtype))(*types)
+
+    closed = jaxpr_at(() if length is None else (length,))
+    shape, pointwise = closed.out_avals[0].shape, length is None
+    if not pointwise:
+        try:
+            single = jaxpr_at(())
+        except _NEEDS_AN_AXIS:
+            single = None
+        if single is not None and _same_operations(closed, single, inputs):
+            closed, pointwise = single, True
+    graph = Graph(closed, inputs)
+    nodes, output = rewrite(graph.nodes, graph.outputs[0])
+    # Copied, so that a later change to the caller's array does not reach a finished fit.
+    consts = tuple(c if isinstance(c, jax.core.Tracer) else np.array(c) for c in graph.consts)
+    return Traced(Program(nodes, output, inputs, params, pointwise), consts, shape)
+
+
+def _same_operations(vector: Any, single: Any, inputs: int) -> bool:
+    one, other = (Graph(closed, inputs, ignore_broadcasts=True) for closed in (vector, single))
+    return (
+        single.out_avals[0].shape == ()
+        and (one.nodes, one.outputs) == (other.nodes, other.outputs)
+        and list(map(np.shape, one.consts)) == list(map(np.shape, other.consts))
+    )
+
+
+def _as_real(result: Any, dtype: Any) -> Array:
+    if result is None or isinstance(result, tuple | dict | str):
+        raise TypeError(f"the function must return one array, not {type(result).__name__}")
+    result = jnp.asarray(result)
+    if jnp.iscomplexobj(result):
+        raise TypeError("the function returns complex numbers; fit their real and imaginary parts")
+    return result.astype(dtype)

@@ -1,0 +1,139 @@
+"""Tracing a user's Python function, and saying what to change when that cannot be done."""
+
+import dis
+import traceback
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import errors
+
+from jaxfit.expressions.bridge import UnsupportedError, call_bridged
+from jaxfit.expressions.program import Program, Traced, trace
+
+_ADVICE: dict[type[Exception], str] = {
+    errors.TracerBoolConversionError: (
+        "it branches on the value of the data or of a parameter. Replace `if` with "
+        "np.where(condition, a, b), `max` and `min` with np.maximum and np.minimum, and `and` and "
+        "`or` with & and |"
+    ),
+    errors.NonConcreteBooleanIndexError: (
+        "it selects values with a mask, as in y[x > 0]. Use np.where(x > 0, a, b) instead"
+    ),
+    errors.TracerArrayConversionError: (
+        "it passes the data or a parameter to code that needs a real NumPy array. Use the "
+        "counterpart of that call in jax.numpy or jax.scipy"
+    ),
+    errors.TracerIntegerConversionError: (
+        "it uses the data or a parameter as a Python integer. Loops and sizes must not depend on them"
+    ),
+    errors.ConcretizationTypeError: (
+        "it needs the data or a parameter as a Python number, as float() does. Leave the "
+        "conversion out, and use NumPy's functions on whole arrays"
+    ),
+    UnsupportedError: "it calls a function that JAX lacks. Write that in terms of others",
+}
+_LIBRARIES = ("/jax/", "/jaxfit/", "/numpy/", "/scipy/")
+
+
+class UserFunction:
+    """Calls a function on traced values, through the NumPy bridge if it needs that."""
+
+    def __init__(self, function: Callable) -> None:
+        self.function, self.bridged = function, False
+
+    @property
+    def may_differ(self) -> bool:
+        """Whether its trace might not be what it computes with NumPy arrays."""
+        return self.bridged or _changes_in_place(getattr(self.function, "__code__", None))
+
+    def __call__(self, *args: Any) -> Any:
+        if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args)):
+            return self.function(*args)
+        if not self.bridged:
+            try:
+                return self.function(*args)
+            except (TypeError, ValueError):
+                self.bridged = True
+        try:
+            return call_bridged(self.function, *args)
+        except (TypeError, ValueError, IndexError) as error:
+            # NumPy reports some failed conversions as its own error, with JAX's as the cause.
+            for kind, advice in _ADVICE.items():
+                if isinstance(error, kind) or isinstance(error.__cause__, kind):
+                    detail = f" ({error})" if kind is UnsupportedError else ""
+                    raise TypeError(
+                        f"the function cannot be traced: {advice}{detail}.{_where(error)}"
+                    ) from error
+            raise
+
+
+def trace_user(
+    function: Callable,
+    users: Sequence[UserFunction],
+    keys: tuple[str, ...] | None,
+    params: int,
+    length: int,
+) -> Traced:
+    """Trace `function(data, *params)`, which calls the `users`. With `keys` the data are a dict."""
+    flat = flatten(function, keys)
+    traced = trace(flat, len(keys or "x"), params, length)
+    concrete = not any(isinstance(const, jax.core.Tracer) for const in traced.consts)
+    if concrete and traced.shape in ((), (length,)) and any(user.may_differ for user in users):
+        _compare_with_numpy(flat, traced, min(length, 16) if traced.program.pointwise else length)
+    return traced
+
+
+def flatten(function: Callable, keys: tuple[str, ...] | None) -> Callable:
+    """The function of each array of the data, and then the parameters, as separate arguments."""
+    if keys is None:
+        return function
+    return lambda *args: function(dict(zip(keys, args, strict=False)), *args[len(keys) :])
+
+
+def _compare_with_numpy(function: Callable, traced: Traced, length: int) -> None:
+    """A change in place through a view is lost in a trace, with no error. So try both ways once."""
+    program, dtype = traced.program, jnp.result_type(float)
+    rng = np.random.default_rng(0)
+    inputs = np.sort(rng.uniform(0.5, 1.5, (program.inputs, length))).astype(dtype)
+    params = rng.uniform(0.5, 1.5, program.params).astype(dtype)
+    try:
+        with np.errstate(all="ignore"):
+            expected = np.asarray(function(*inputs.copy(), *params))
+    except (ArithmeticError, TypeError, ValueError, AttributeError, IndexError):
+        return  # It takes no NumPy arrays, or not these values.
+    with jax.ensure_compile_time_eval():
+        found = np.asarray(_compiled(program)(inputs, params, traced.consts))
+    both = np.isfinite(expected) & np.isfinite(found)
+    scale = np.abs(np.where(both, expected, 0)).max(initial=0)
+    if (np.abs(np.where(both, found, 0) - np.where(both, expected, 0)) > 1e-3 * scale).any():
+        raise TypeError(
+            "the function gives other values when traced than with NumPy arrays. The usual cause "
+            "is a change in place through a second name, as in `v = y[:2]; v *= 2`: build new "
+            "arrays instead. It must also give the same result on every call."
+        )
+
+
+@lru_cache(maxsize=64)
+def _compiled(program: Program) -> Callable:
+    return jax.jit(lambda inputs, params, consts: program.bind(list(inputs), consts)(params))
+
+
+@lru_cache(maxsize=256)
+def _changes_in_place(code: CodeType | None) -> bool:
+    instructions = dis.get_instructions(code) if code else ()
+    return any(i.opname == "BINARY_OP" and i.argrepr.endswith("=") for i in instructions)
+
+
+def _where(error: Exception) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [
+        f
+        for f in frames
+        if f.line and not any(part in f.filename.replace("\\", "/") for part in _LIBRARIES)
+    ]
+    return f"\n    line {own[-1].lineno}: {own[-1].line}" if own else ""

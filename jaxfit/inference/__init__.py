@@ -1,0 +1,1 @@
+"""From raw solutions to estimates and their uncertainty."""

@@ -1,0 +1,85 @@
+"""The estimates of a batch, as the user sees them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxfit.inputs.arrays import namespace
+from jaxfit.inputs.parameters import Parameters
+from jaxfit.solver.passes import Report, State
+from jaxfit.solver.status import Status
+
+
+class Estimates(NamedTuple):
+    """Arrays with the batch's axes first. Fixed parameters have their places."""
+
+    values: Any
+    stderr: Any
+    cov: Any
+    status: Any
+    iterations: Any
+    statistics: dict[str, Any]
+
+
+def collect(
+    parts: Sequence[tuple[np.ndarray | None, State, Report]],
+    shape: tuple[int, ...],
+    parameters: Parameters,
+) -> Estimates:
+    """Join the solutions of a batch's groups, given with their rows, and blank what is no result."""
+    state, report = parts[0][1:]
+    xp = namespace(state.status)
+    if len(parts) > 1:
+        order = np.argsort(np.concatenate([part[0] for part in parts]))  # type: ignore[arg-type]
+        state, report = jax.tree.map(
+            lambda *arrays: xp.concatenate(arrays)[order], *(part[1:] for part in parts)
+        )
+    statistics = {name: array for name, array in report.items() if name not in ("stderr", "cov")}
+    found = Estimates(
+        state.params, report["stderr"], report["cov"], state.status, state.iterations, statistics
+    )
+    if xp is not np or (state.status > Status.AT_BOUND).any():
+        found = _blank(found, state, xp)
+    found = jax.tree.map(lambda array: array.reshape((*shape, *array.shape[1:])), found)
+    return _with_fixed(found, parameters, xp) if parameters.layout.fixed else found
+
+
+def _blank(found: Estimates, state: State, xp: Any) -> Estimates:
+    def blank(array: Any, rows: Any) -> Any:
+        if xp is not np:
+            return xp.where(rows.reshape(-1, *[1] * (array.ndim - 1)), np.nan, array)
+        array[rows] = np.nan
+        return array
+
+    failed = state.status > Status.UNIDENTIFIED
+    # Start values never come back as a result.
+    unmoved = (state.params == state.origin).all(axis=1) & xp.isnan(found.stderr).all(axis=1)
+    empty = (state.iterations == 0) | ~xp.isfinite(state.params).all(axis=1)
+    empty = (empty | unmoved) & (state.status > Status.AT_BOUND)
+    statistics = {
+        name: array if name == "n_obs" else blank(array, empty)
+        for name, array in found.statistics.items()
+    }
+    return found._replace(
+        values=blank(found.values, empty),
+        stderr=blank(found.stderr, failed),
+        cov=blank(found.cov, failed),
+        statistics=statistics,
+    )
+
+
+def _with_fixed(found: Estimates, parameters: Parameters, xp: Any) -> Estimates:
+    order, extra = parameters.layout.order, len(parameters.layout.fixed)
+    batch = [(0, 0)] * found.status.ndim
+    fixed = xp.broadcast_to(parameters.fixed, (*found.status.shape, extra))
+    values = xp.concatenate([found.values, fixed.astype(found.values.dtype)], axis=-1)
+    stderr = xp.pad(found.stderr, [*batch, (0, extra)])
+    cov = xp.pad(found.cov, [*batch, (0, extra), (0, extra)])
+    unfit = found.status[..., None] >= Status.TOO_FEW_POINTS
+    return found._replace(
+        values=xp.where(unfit, np.nan, values[..., order]),
+        stderr=xp.where(unfit, np.nan, stderr[..., order]),
+        cov=xp.where(unfit[..., None], np.nan, cov[..., order[:, None], order]),
+    )

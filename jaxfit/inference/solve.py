@@ -1,0 +1,104 @@
+"""Solving a batch: choosing the precision, tracing the function, and running each group."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxfit.batch.progress import Progress
+from jaxfit.batch.runner import precision
+from jaxfit.batch.schedule import Job, Solution, solve_traced
+from jaxfit.expressions.program import Traced
+from jaxfit.inference.estimates import Estimates, collect
+from jaxfit.inputs.arrays import is_traced
+from jaxfit.inputs.dataset import explain, present
+from jaxfit.inputs.datasets import Datasets, Group
+from jaxfit.inputs.options import choose, read_dtype
+from jaxfit.inputs.parameters import Parameters
+from jaxfit.solver.status import Status
+
+
+class Task(NamedTuple):
+    """A checked call."""
+
+    datasets: Datasets
+    parameters: Parameters
+    trace: Callable[[int], Traced]
+    """Traces the function for a length, in the present precision."""
+    job: Callable[[Group, Traced, Any], Job]
+    """Makes the job for a group, in a floating-point type."""
+    run: Callable[[Job, Solution], None] = lambda job, solution: solution.run(job)
+    extras: Any = None
+    """Any other arrays of the call."""
+    paddable: bool = True
+
+
+def solve(task: Task, dtype: Any, progress: bool | None) -> tuple[Estimates, Traced]:
+    """Fit every dataset: on the host, or inside the caller's trace if anything is traced."""
+    choose("progress", progress, (None, False, True))
+    datasets, plain_dtype = task.datasets, read_dtype(dtype)
+    if not datasets.count:
+        raise ValueError(f"there are no datasets to fit: the batch has shape {datasets.shape}")
+    length = max(datasets.longest, 1)
+    if not is_traced(datasets.arrays, task.parameters, task.extras):
+        with precision(plain_dtype):
+            traced = task.trace(length)
+            if not is_traced(traced.consts):
+                return _solve_plain(task, traced, plain_dtype, progress), traced
+    if dtype is not None and plain_dtype != jnp.result_type(float):
+        raise ValueError(
+            f"under jit, vmap or grad a fit follows JAX's precision, so dtype cannot be {plain_dtype}"
+        )
+    traced = task.trace(length)
+    parts = [
+        (group.rows, *solve_traced(job))
+        for group, job in _jobs(task, traced, jnp.result_type(float))
+    ]
+    return collect(parts, datasets.shape, task.parameters), traced
+
+
+def _jobs(task: Task, traced: Traced, dtype: Any) -> Iterator[tuple[Group, Job]]:
+    pointwise = traced.program.pointwise
+    for group in task.datasets.groups(pointwise and task.paddable, dtype):
+        own = traced if pointwise or not task.datasets.ragged else task.trace(group.width)
+        yield group, task.job(group, own, dtype)
+
+
+def _solve_plain(task: Task, traced: Traced, dtype: Any, progress: bool | None) -> Estimates:
+    parts = []
+    with Progress(task.datasets.count, progress) as bar:
+        for group, job in _jobs(task, traced, dtype):
+            solution = Solution(job, bar)
+            task.run(job, solution)
+            parts.append((group.rows, solution.state, solution.report))
+    estimates = collect(parts, task.datasets.shape, task.parameters)
+    if not task.datasets.shape and estimates.status >= Status.TOO_FEW_POINTS:
+        raise ValueError(_refusal(task, job, estimates))
+    return estimates
+
+
+def _refusal(task: Task, job: Job, estimates: Estimates) -> str:
+    """Why a single dataset cannot be fitted."""
+    description: Any = job.description
+    dtype, length = job.start.row_dtype, task.datasets.longest
+    with np.errstate(all="ignore"):
+        points = {
+            name: np.broadcast_to(a, length).astype(dtype)
+            for name, a in task.datasets.arrays.items()
+        }
+        if estimates.status == Status.INVALID_DATA:
+            return explain(
+                points, description.rules(points), np.isfinite(task.parameters.fixed).all()
+            )
+    missing = np.flatnonzero(~present(points))
+    left_out = (
+        f" ({len(missing)} are NaN or have zero weight, the first at index {missing[0]})"
+        if len(missing)
+        else ""
+    )
+    return (
+        f"too few observations: {length - len(missing)}{left_out} for {len(task.parameters.layout.free)} "
+        "free parameters. Give more data or fix some parameters. A curve needs one point more than "
+        "it has parameters, unless absolute_sigma=True."
+    )

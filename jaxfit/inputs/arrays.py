@@ -1,0 +1,109 @@
+"""Reading the caller's values as arrays of real numbers."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+class Ragged(list):
+    """One-dimensional arrays of unequal lengths, one for each dataset."""
+
+
+jax.tree_util.register_pytree_node(
+    Ragged, lambda parts: (parts, None), lambda _, parts: Ragged(parts)
+)
+
+
+def is_traced(*values: Any) -> bool:
+    """Whether a caller's `jit`, `vmap` or `grad` is tracing any part of these values."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def namespace(*values: Any) -> Any:
+    """jax.numpy if any value is a JAX array, else NumPy."""
+    return jnp if any(isinstance(value, jax.Array) for value in values) else np
+
+
+def numbers(value: Any, name: str) -> Any:
+    """An array of real numbers with NaN for what is missing. NumPy input is not copied."""
+    if isinstance(value, jax.core.Tracer):
+        array: Any = value
+    elif isinstance(value, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(value), np.nan, numbers(value.data, name))
+    elif isinstance(value, list | tuple) and _holds_arrays(value):
+        parts = [numbers(part, name) for part in value]
+        if len({part.shape for part in parts}) > 1:
+            raise ValueError(f"the items of {name} differ in shape, and must not")
+        array = namespace(*parts).stack(parts)
+    else:
+        array = np.asarray(value)
+    if array.dtype == object:
+        return _from_objects(array, name)
+    if array.dtype.kind not in "biuf" and not jnp.issubdtype(array.dtype, jnp.floating):
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}.{_advice(array.dtype)}")
+    return array
+
+
+def numbers_or_ragged(value: Any, name: str) -> Any:
+    """As `numbers`, but a sequence of vectors of unequal lengths becomes a `Ragged`."""
+    if isinstance(value, Ragged):
+        return value
+    if getattr(value, "dtype", None) == object and np.ndim(value) == 1:
+        value = list(value)
+    if not isinstance(value, list | tuple) or not _holds_arrays(value):
+        return numbers(value, name)
+    parts = [numbers(part, f"{name}[{index}]") for index, part in enumerate(value)]
+    if len({part.shape for part in parts}) == 1:
+        return namespace(*parts).stack(parts)
+    for index, part in enumerate(parts):
+        if part.ndim != 1:
+            raise ValueError(
+                f"a ragged batch is a list of vectors, but {name}[{index}] has shape {part.shape}"
+            )
+    return Ragged(parts)
+
+
+def mask(value: Any, name: str) -> Any:
+    """An array, or a `Ragged`, that holds only booleans or 0 and 1."""
+    found = numbers_or_ragged(value, name)
+    for part in found if isinstance(found, Ragged) else [found]:
+        if (
+            part.dtype != bool
+            and not is_traced(part)
+            and (wrong := (part != 0) & (part != 1)).any()
+        ):
+            index = np.argwhere(wrong)[0].tolist()
+            raise ValueError(
+                f"{name} must hold booleans, or 0 and 1, but holds {part[tuple(index)]} at {index}"
+            )
+    return found
+
+
+def broadcasts_to(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
+    """Whether a shape broadcasts to another without enlarging it."""
+    pairs = zip(shape[::-1], target[::-1], strict=False)
+    return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
+
+
+def _holds_arrays(items: list | tuple) -> bool:
+    plain = {int, float, bool, str, type(None)}
+    return any(
+        kind not in plain and not issubclass(kind, np.generic) and hasattr(kind, "__len__")
+        for kind in set(map(type, items))
+    )
+
+
+def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
+    for index, item in enumerate(array.flat):
+        if item is not None and not hasattr(item, "__float__") or isinstance(item, str | bytes):
+            where = f"item {index} is" if array.ndim else "it is"
+            raise TypeError(f"{name} must hold real numbers, but {where} {item!r:.60}")
+    return array.astype(float)
+
+
+def _advice(dtype: np.dtype) -> str:
+    if dtype.kind in "mM":
+        return " Convert times to numbers, as in (t - t[0]) / np.timedelta64(1, 's')."
+    return " Fit the real and imaginary parts, or the size." if dtype.kind == "c" else ""

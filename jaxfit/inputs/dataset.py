@@ -1,0 +1,119 @@
+"""One dataset as a problem sees it, and the rules that its values must keep."""
+
+import operator
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxfit.batch.rows import Rows
+from jaxfit.batch.schedule import Description, Job
+from jaxfit.inputs.arrays import namespace
+from jaxfit.inputs.datasets import Group
+from jaxfit.inputs.parameters import Parameters
+from jaxfit.solver.local import Box
+from jaxfit.solver.status import Status
+
+
+class Dataset(NamedTuple):
+    """The arrays of one dataset."""
+
+    points: dict[str, Any]
+    start: Any
+    box: Box | None
+    fixed: Any
+    consts: tuple[Any, ...]
+    """What the user's function closed over."""
+    extras: dict[str, Any]
+
+
+class Rule(NamedTuple):
+    """Where an array holds values that cannot be fitted, and what to tell the user."""
+
+    name: str
+    broken: Any
+    message: str
+
+
+def make_job(
+    description: Description,
+    group: Group,
+    shape: tuple[int, ...],
+    parameters: Parameters,
+    consts: tuple[Any, ...],
+    dtype: Any,
+    extras: Mapping[str, Any] | None = None,
+) -> Job:
+    """Put a group's observations together with its parameters."""
+
+    def share(array: Any, axes: int = 1) -> Any:
+        return (
+            array.astype(dtype) if array.ndim == axes else rows_of(array, group, shape, dtype, axes)
+        )
+
+    start = rows_of(parameters.start, group, shape, dtype)
+    box, fixed = jax.tree.map(share, (parameters.box, parameters.fixed))
+    extras = {
+        name: share(a, 2 if name == "covariance" else 1) for name, a in (extras or {}).items()
+    }
+    data = Dataset(group.points, start, box, fixed, consts, extras)
+    return Job(description, data, start, group.count, group.width)
+
+
+def rows_of(array: Any, group: Group, shape: tuple[int, ...], dtype: Any, axes: int = 1) -> Rows:
+    """A group's rows of an array whose last `axes` belong to one dataset."""
+    whole = namespace(array).broadcast_to(array, (*(shape or (1,)), *array.shape[-axes:]))
+    if group.rows is not None:
+        whole = whole[group.rows]
+    return Rows(whole, whole.ndim - axes, None, dtype)
+
+
+def present(points: Mapping[str, Any]) -> Any:
+    """Which observations count: those with no NaN in any array, and no zero weight."""
+    used = points["weights"] != 0 if "weights" in points else True
+    for array in points.values():
+        used = used & (array == array)
+    return used
+
+
+def common_rules(points: Mapping[str, Any]) -> list[Rule]:
+    """The rules for every kind of fit."""
+    advice = "Replace it with NaN to leave that observation out."
+    rules = [Rule(name, abs(a) == np.inf, f"is infinite. {advice}") for name, a in points.items()]
+    if "weights" in points:
+        message = "is negative. A weight must be positive, or zero to leave an observation out."
+        rules.append(Rule("weights", points["weights"] < 0, message))
+    return rules
+
+
+def broken(data: Dataset, rules: Iterable[Rule]) -> Array:
+    """Which observations count, and break a rule."""
+    return reduce(operator.or_, (rule.broken for rule in rules)) & present(data.points)
+
+
+def data_status(data: Dataset, faults: Array, enough: Array) -> Array:
+    """`OK` if a fit can be attempted, else why not. `faults` is the number of `broken` points."""
+    invalid = (faults > 0) | ~jnp.isfinite(data.fixed).all()
+    return jnp.where(
+        invalid, Status.INVALID_DATA, jnp.where(enough, Status.OK, Status.TOO_FEW_POINTS)
+    )
+
+
+def explain(points: Mapping[str, np.ndarray], rules: Iterable[Rule], fixed_finite: bool) -> str:
+    """Why one dataset is invalid, naming the first value that breaks a rule."""
+    found = [(np.flatnonzero(rule.broken & present(points)), rule) for rule in rules]
+    found = [(where, rule) for where, rule in found if len(where)]
+    if not found:
+        problem = "covariance is not finite, symmetric and positive definite"
+        return problem if fixed_finite else "a fixed value is NaN or infinite"
+    where, rule = min(found, key=lambda pair: pair[0][0])
+    others = (
+        f" ({len(where)} values are like this; index {where[0]} is the first.)"
+        if len(where) > 1
+        else ""
+    )
+    return f"{rule.name}[{where[0]}] = {points[rule.name][where[0]]:g} {rule.message}{others}"

@@ -1,0 +1,60 @@
+"""Keeping a batch's data with its fit, without copying what is large."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from jaxfit.inputs.arrays import Ragged, namespace
+from jaxfit.inputs.datasets import Datasets
+
+_COPIED_BYTES = 1 << 23
+_BLOCK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Kept:
+    """Copies of small arrays, and for large ones a checksum that shows any later change."""
+
+    _datasets: Datasets
+    _checksums: dict[str, int]
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """Each dataset's place in the flattened batch."""
+        return np.arange(self._datasets.count).reshape(self._datasets.shape)
+
+    def datasets(self) -> Datasets:
+        for name, expected in self._checksums.items():
+            if _checksum(self._datasets.arrays[name]) != expected:
+                raise RuntimeError(
+                    f"{name} has been changed since the fit. It was too large to be copied; "
+                    "fit a copy if you mean to change it."
+                )
+        return self._datasets
+
+
+def keep(datasets: Datasets) -> Kept:
+    """Keep the arrays of a batch."""
+    arrays, checksums = {}, {}
+    for name, array in datasets.arrays.items():
+        if isinstance(array, Ragged):
+            arrays[name] = Ragged(part.copy() for part in array)
+        elif namespace(array) is np and array.nbytes > _COPIED_BYTES:
+            arrays[name], checksums[name] = array, _checksum(array)
+        else:
+            arrays[name] = array.copy()
+    return Kept(replace(datasets, arrays=arrays), checksums)
+
+
+def _checksum(array: Any) -> int:
+    """A sum of the bits with odd factors that depend on the place, so that a swap shows too."""
+    unsigned = np.dtype(f"u{min(array.itemsize, 8)}")
+    size = _BLOCK_BYTES // array.itemsize
+    factors = np.random.default_rng(0).integers(1 << 63, size=2 * size, dtype=np.uint64) * 2 + 1
+    total = 0
+    for block in np.nditer(array, ["external_loop", "buffered"], buffersize=size, order="K"):
+        bits = np.ascontiguousarray(block).view(unsigned)
+        total = hash((total, int(np.einsum("i,i", bits, factors[: len(bits)]))))
+    return total

@@ -1,0 +1,47 @@
+"""Checking names and options, with errors that list the valid choices."""
+
+import difflib
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def not_among(what: str, value: Any, choices: Collection) -> str:
+    """The message for a value that is not one of the choices."""
+    by_text = {str(choice).lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(str(value).lower(), by_text, n=1)
+    advice = f" Did you mean {by_text[nearest[0]]!r}?" if nearest else ""
+    return f"unknown {what} {value!r:.80}.{advice} The choices are {', '.join(map(repr, choices))}."
+
+
+def choose(what: str, value: Any, choices: Collection) -> Any:
+    """The value, if it is one of the choices."""
+    if not isinstance(value, str | bool | np.bool_ | None) or value not in choices:
+        raise ValueError(not_among(what, value, choices))
+    return bool(value) if isinstance(value, np.bool_) else value
+
+
+def read_dtype(dtype: Any) -> np.dtype:
+    """The floating-point type of a plain call."""
+    name = dtype if isinstance(dtype, str | None) else getattr(dtype, "__name__", str(dtype))
+    name = "float64" if name in (None, "float") else name
+    return np.dtype(choose("dtype", name, ("float64", "float32")))
+
+
+def lists_keywords(function: Callable[P, R]) -> Callable[P, R]:
+    """Make the error for an unknown keyword name the known ones."""
+    known = inspect.signature(function).parameters
+
+    @functools.wraps(function)
+    def checked(*args: P.args, **keywords: P.kwargs) -> R:
+        for keyword in keywords.keys() - known.keys():
+            raise TypeError(f"{function.__name__}: {not_among('keyword', keyword, known)}")
+        return function(*args, **keywords)
+
+    return checked

@@ -1,0 +1,96 @@
+"""Printed summaries and warnings."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxfit.inference.estimates import Estimates
+from jaxfit.inputs.parameters import Layout
+from jaxfit.solver.status import Status
+
+_MEANING = {
+    Status.AT_BOUND: "the optimum lies on a bound, where a parameter has no standard error",
+    Status.UNIDENTIFIED: "the data do not determine some parameters; fix one or simplify the model",
+    Status.NO_OPTIMUM: "the fit improves without end; add bounds, fix a parameter or change the model",
+    Status.NOT_CONVERGED: "the solver gave up; check that the model is finite and smooth at the start",
+    Status.TOO_FEW_POINTS: "there are too few observations for the parameters",
+    Status.INVALID_DATA: "some value cannot be fitted; fit that dataset alone to see which",
+}
+_SHOWN = ("rss", "rmse", "r2", "loglik")
+
+
+def failures(status: np.ndarray) -> str:
+    """A count of the fits that are not ok, by status."""
+    counts = np.bincount(np.ravel(status), minlength=len(Status))
+    bad = [kind for kind in Status if kind > Status.AT_BOUND and counts[kind]]
+    if np.ndim(status) == 0:
+        return f"1 of 1 fits is not ok. {bad[0].name}: {_MEANING[bad[0]]}."
+    lines = [f"{counts[kind]:,} {kind.name}: {_MEANING[kind]}" for kind in bad]
+    total = f"{counts[bad].sum():,} of {np.size(status):,} fits are not ok; see fit.status."
+    return "\n  ".join([total, *lines])
+
+
+def summary(title: str, layout: Layout, estimates: Estimates) -> str:
+    """A table of the estimates of one fit, or of how they are spread over a batch."""
+    if np.ndim(estimates.status) == 0:
+        return _one(title, layout, estimates)
+    return _many(title, layout, estimates)
+
+
+def _one(title: str, layout: Layout, found: Estimates) -> str:
+    status, statistics = Status(int(found.status)), found.statistics
+    rows = [["parameter", "estimate", "stderr"]]
+    for index, name in enumerate(layout.names):
+        value, error = float(found.values[index]), float(found.stderr[index])
+        rows.append(
+            [
+                name,
+                _rounded(value, error),
+                f"{error:#.2g}".rstrip(".") if index in layout.free else "fixed",
+            ]
+        )
+    figures = [f"{name} {float(statistics[name]):.6g}" for name in _SHOWN if name in statistics]
+    verdict = status.name + (f": {_MEANING[status]}" if status in _MEANING else "")
+    head = f"{title}, fitted to {float(statistics['n_obs']):,.12g} observations"
+    return "\n".join([head, verdict, *_table(rows), "  " + ", ".join(figures)])
+
+
+def _many(title: str, layout: Layout, found: Estimates) -> str:
+    status = np.ravel(found.status)
+    counts = np.bincount(status, minlength=len(Status))
+    shape = f" of shape {found.status.shape}" if found.status.ndim > 1 else ""
+    lines = [f"{title}, fitted to {status.size:,} datasets{shape}"]
+    for kind in Status:
+        if counts[kind]:
+            meaning = f": {_MEANING[kind]}" if kind in _MEANING else ""
+            lines.append(f"{counts[kind]:,} {kind.name}{meaning}")
+    ok = status <= Status.AT_BOUND
+    if not ok.any():
+        return "\n".join(lines)
+    rows = [["ok fits", "5%", "median", "95%", "median stderr"]]
+    for index, name in enumerate(layout.names):
+        values, errors = (np.ravel(a[..., index])[ok] for a in (found.values, found.stderr))
+        errors = errors[np.isfinite(errors)]
+        error = float(np.median(errors)) if errors.size else math.nan
+        spread = [_rounded(value, error) for value in np.quantile(values, [0.05, 0.5, 0.95])]
+        rows.append(
+            [name, *spread, f"{error:#.2g}".rstrip(".") if index in layout.free else "fixed"]
+        )
+    return "\n".join(lines + _table(rows))
+
+
+def _rounded(value: float, error: float) -> str:
+    """A value down to the second digit of its error."""
+    if not (0 < error < math.inf and 0 < abs(value) < math.inf):
+        return f"{value:.6g}"
+    digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 2
+    return f"{value:#.{min(max(digits, 2), 15)}g}".rstrip(".")
+
+
+def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+        for row in rows
+    ]

@@ -1,0 +1,109 @@
+"""What the end of a descent is worth: its status and the root of its covariance."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxfit.solver.linalg import eliminate, epsilon, rank_tolerance, reciprocal
+from jaxfit.solver.local import Box, clip, pinned
+from jaxfit.solver.newton import End, tolerance
+from jaxfit.solver.piecewise import Piecewise
+from jaxfit.solver.problem import Diagnosis, Problem
+from jaxfit.solver.status import Status
+from jaxfit.solver.sums import once, total
+
+# A parameter is visible if the objective is still quadratic in it at this many times the floor.
+_VISIBLE = 1e3
+
+
+def certify(problem: Problem, end: End) -> Diagnosis:
+    """Pass a plainly regular optimum of a `Quadratic`. Anything else is `NOT_CONVERGED`."""
+    local, params = end.local, end.params
+    size, held = len(params), _held(end, problem.box)
+    free = None if problem.box is None else ~held
+    root, pivots = _inverse_root(local.curvature, free)
+    whitened = once(total(root * local.gradient[:, None], 0))
+    gain, floor = jnp.square(whitened).sum(), local.floor(params)
+
+    inflation = total(jnp.square(root * local.norms[:, None]))
+    sound = (held | ((pivots > 0) & (inflation * size < epsilon(params.dtype) ** -0.5))).all()
+    visible = held | problem.regular | (jnp.square(params * local.norms) > _VISIBLE * floor)
+    close = gain <= 100 * (tolerance(params.dtype) * local.level.unit + floor)
+    ok = once(end.converged & close & sound & visible.all())
+
+    # The step that is left costs nothing, and is worth a digit or two.
+    polished = clip(params - total(root * whitened), problem.box)
+    return Diagnosis(
+        jnp.where(ok, polished, params),
+        local.level,
+        jnp.where(ok, _ok_status(held), Status.NOT_CONVERGED),
+        root,
+        ok & ~held,
+        ~(sound & visible),
+    )
+
+
+def diagnose(problem: Problem, end: End) -> Diagnosis:
+    """Tell an optimum from a ridge and from a failure, on the careful pass's model."""
+    local, params = end.local, end.params
+    held = _held(end, problem.box)
+    finite = jnp.isfinite(local.level.value + local.norms.sum() + local.columns.sum())
+    invisible = ~held & ~_visible(problem, end)
+    columns = jnp.where((held | invisible | ~finite)[:, None], 0, local.columns)
+    # A held parameter gets a direction of its own, so that it does not count as a null one.
+    columns = jnp.hstack([columns, jnp.diag(held.astype(params.dtype))])
+    directions, values, rotation = jnp.linalg.svd(columns, full_matrices=False)
+    null = values <= rank_tolerance(params.dtype)
+    root = directions * jnp.where(null, 0, 1 / values) * (~held * reciprocal(local.norms))[:, None]
+
+    # Rounding tilts a null direction toward the others by about epsilon times the conditioning.
+    tilt = rank_tolerance(params.dtype) / jnp.where(null, 1, values).min()
+    weak = ~held & ((jnp.abs(directions) * null).max(axis=1) > jnp.clip(tilt, 1e-7, 0.01))
+    shares = (rotation[:, : len(local.residual)] * local.residual).sum(axis=1)
+    gain = jnp.square(jnp.where(null, 0, shares)).sum()
+    allowed = tolerance(params.dtype) ** 0.6 * local.level.unit + _VISIBLE * local.floor(params)
+    stationary = end.converged if isinstance(local, Piecewise) else local.convex & (gain <= allowed)
+    status = jnp.where(weak.any(), Status.UNIDENTIFIED, _ok_status(held))
+    status = jnp.where(finite & stationary, status, Status.NOT_CONVERGED)
+    determined = finite & stationary & ~held & ~weak
+    softest = jnp.abs(directions[:, -1]) > 0.05
+    return Diagnosis(
+        params, local.level, status, root, determined, jnp.where(weak.any(), weak, softest)
+    )
+
+
+def _ok_status(held: Array) -> Array:
+    return jnp.where(held.any(), Status.AT_BOUND, Status.OK)
+
+
+def _held(end: End, box: Box | None) -> Array:
+    """Which parameters a bound holds. One that merely touches its bound, with no effect, is not."""
+    if box is None:
+        return jnp.zeros(end.params.shape, bool)
+    touching = (end.params <= box.lower) | (end.params >= box.upper)
+    gradient = end.local.gradient
+    pulled_in = pinned(end.params, gradient, box) & (box.lower < box.upper)
+    return touching & ~pulled_in & ((gradient != 0) | (end.local.norms > 0))
+
+
+def _inverse_root(curvature: Array, free: Array | None) -> tuple[Array, Array]:
+    """A matrix with root @ root.T the inverse of the free part of `curvature`, and the pivots."""
+    size = len(curvature)
+    lower, pivots = eliminate(curvature, jnp.eye(size, dtype=curvature.dtype), free, above=False)
+    return once(lower.T * jnp.sqrt(jnp.abs(pivots))), pivots
+
+
+def _visible(problem: Problem, end: End) -> Array:
+    """Which parameters can change the objective by more than rounding, as their curvature says.
+
+    A derivative is no proof: that of the width of a peak of height 1e-31 looks sound once scaled.
+    So take the shortest step that should show, and see whether it does.
+    """
+    local = end.local
+    expected = _VISIBLE * local.floor(end.params) + jnp.finfo(end.params.dtype).tiny ** 0.9
+    steps = jnp.diag(jnp.sqrt(expected) * reciprocal(local.norms))
+    bends = jax.vmap(lambda step: problem.bend(end.params, step, local.level))(
+        jnp.vstack([steps, -steps])
+    )
+    shows = (bends > expected / 4) & (bends < 4 * expected)
+    return (local.norms > 0) & (problem.regular | shows.reshape(2, -1).any(axis=0))

@@ -1,0 +1,203 @@
+"""The passes of a fit, each a pure function of one dataset.
+
+A pass takes a problem and its `State`, and returns a state that names the next pass. A plain call
+schedules them from the host, on just the datasets that ask; a traced call runs them in a loop.
+"""
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxfit.solver.diagnosis import certify, diagnose
+from jaxfit.solver.linalg import norm, outer_square
+from jaxfit.solver.local import clip
+from jaxfit.solver.newton import minimize
+from jaxfit.solver.problem import Diagnosis, Problem
+from jaxfit.solver.runaway import runs_away
+from jaxfit.solver.status import Status
+from jaxfit.solver.sums import once
+
+# A tile waits for its slowest fit, so the fast pass runs in rounds: each gathers those that are
+# left, and may take twice the iterations that they have had, plus this many.
+_ROUND = 12
+_FAST_ITERATIONS = 150
+_CAREFUL_ITERATIONS = 400
+
+
+class Pass(IntEnum):
+    """The passes, in the order in which a scheduler tries them."""
+
+    GUESS = 0
+    DIRECT = 1
+    FAST = 2
+    CAREFUL = 3
+    SEARCH = 4
+    RUNAWAY = 5
+    TIDY = 6
+    DONE = 7
+
+
+class Plan(NamedTuple):
+    """Which passes a kind of problem takes. Known before any tracing."""
+
+    first: Pass
+    descent: Pass = Pass.FAST
+    """The pass that takes over from a new point."""
+    search: bool | None = False
+    """Whether to search always, never, or (None) after a failure or a doubt."""
+    tidy: bool = False
+
+    def passes(self) -> list[Pass]:
+        """All that a dataset may come to need."""
+        needed = {self.first, self.descent, Pass.CAREFUL, Pass.RUNAWAY}
+        needed |= {Pass.SEARCH} if self.search is not False else set()
+        return sorted(needed | ({Pass.TIDY} if self.tidy else set()))
+
+
+class State(NamedTuple):
+    """How far the fit of one dataset has come."""
+
+    params: Any
+    origin: Any
+    """Where the present descent began, or NaN before it has."""
+    weak: Any
+    status: Any
+    iterations: Any
+    searches: Any
+    """0 before any search, 1 after one that kept to partial start values, 2 after a free one."""
+    tidied: Any
+    next: Any
+
+
+Report = dict[str, Any]
+"""`stderr`, `cov` and the problem's statistics."""
+
+
+def guess(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
+    """Take start values from the data."""
+    return _restart(plan, state, problem.guess()), {}
+
+
+def fast(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
+    """One round of Newton's method on the plain curvature. It settles regular fits only."""
+    limit = jnp.where(problem.status == Status.OK, 2 * state.iterations + _ROUND, 0)
+    end = minimize(problem.expand, state.params, problem.box, jnp.minimum(limit, _FAST_ITERATIONS))
+    diagnosis = certify(problem, end)
+    state, report = conclude(problem, plan, state, diagnosis, end.iterations)
+    straggles = (end.iterations == limit) & ~diagnosis.weak.any()
+    retry = jnp.where(straggles, Pass.FAST, Pass.CAREFUL)
+    failed = state.status == Status.NOT_CONVERGED
+    return state._replace(next=jnp.where(failed, retry, state.next)), report
+
+
+def careful(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
+    """Newton's method on a factored curvature, with the full diagnosis."""
+    limit = jnp.where(problem.status == Status.OK, _CAREFUL_ITERATIONS, 0)
+    end = minimize(problem.factor, state.params, problem.box, limit)
+    return conclude(problem, plan, state, diagnose(problem, end), end.iterations)
+
+
+def direct(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
+    """Solve in closed form, and leave to a descent whatever that does not settle."""
+    diagnosis = problem.solve()
+    state, report = conclude(problem, plan, state, diagnosis, jnp.ones((), jnp.int32))
+    failed = state.status == Status.NOT_CONVERGED
+    return state._replace(next=jnp.where(failed, Pass.CAREFUL, state.next)), report
+
+
+def search(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
+    """Descend again if there is a better basin."""
+    fresh = jnp.isnan(state.origin).all()
+    # Partial start values hold for the first search, unless a fit from them has failed already.
+    hold = (
+        _partly_started(problem) & (fresh | (state.status <= Status.AT_BOUND)) & (not plan.search)
+    )
+    params, origin, better = problem.search(state.params, hold)
+    state = state._replace(searches=jnp.where(hold, 1, 2))
+    moved = _restart(plan, state, params)._replace(origin=origin)
+    stayed = state._replace(next=_after_search(problem, plan, state))
+    return State(*(jnp.where(better | fresh, a, b) for a, b in zip(moved, stayed, strict=True))), {}
+
+
+def runaway(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
+    """Find out whether a fit failed because there is no optimum."""
+    endless = runs_away(problem, state.params, state.origin, state.weak)
+    return state._replace(
+        status=jnp.where(endless, Status.NO_OPTIMUM, state.status), next=Pass.DONE
+    ), {}
+
+
+def tidy(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
+    """Move to the canonical one of several equal optima, and have its errors computed."""
+    params = problem.canonical(state.params)
+    moves = (params != state.params).any() & (clip(params, problem.box) == params).all()
+    params = jnp.where(moves, params, state.params)
+    following = jnp.where(moves, plan.descent, Pass.DONE)
+    return state._replace(params=params, tidied=True, next=following), {}
+
+
+PASSES: dict[Pass, Callable[[Problem, Plan, State], tuple[State, Report]]] = {
+    Pass.GUESS: guess,
+    Pass.DIRECT: direct,
+    Pass.FAST: fast,
+    Pass.CAREFUL: careful,
+    Pass.SEARCH: search,
+    Pass.RUNAWAY: runaway,
+    Pass.TIDY: tidy,
+}
+
+
+def advance(which: Pass, problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
+    """Run one pass, keeping the types of the state as they were."""
+    after, report = PASSES[which](problem, plan, state)
+    return State(*(jnp.asarray(a, b.dtype) for a, b in zip(after, state, strict=True))), report
+
+
+def conclude(
+    problem: Problem, plan: Plan, state: State, diagnosis: Diagnosis, iterations: Array
+) -> tuple[State, Report]:
+    """Record a diagnosis, and choose the next pass."""
+    params, level = diagnosis.params, diagnosis.level
+    attempted, status, determined = (
+        problem.status == Status.OK,
+        diagnosis.status,
+        diagnosis.determined,
+    )
+    if (limited := problem.on_limit(params, diagnosis.root)) is not False:
+        status = jnp.where((status == Status.OK) & limited.any(), Status.AT_BOUND, status)
+        determined = determined & ~limited
+    state = state._replace(
+        params=params,
+        origin=jnp.where(jnp.isnan(state.origin), clip(state.params, problem.box), state.origin),
+        weak=diagnosis.weak,
+        status=jnp.where(attempted, status, problem.status),
+        iterations=state.iterations + iterations,
+    )
+    following = _after_search(problem, plan, state)
+    if plan.search is not False:
+        doubted = (state.searches == 0) & (plan.search or problem.doubts(params))
+        failed = (state.searches < 2) & (state.status > Status.AT_BOUND)
+        following = jnp.where(doubted | failed, Pass.SEARCH, following)
+
+    root = problem.covariance_root(params, level, diagnosis.root)
+    root = once(jnp.where(determined[:, None], root, jnp.nan))
+    report = {"stderr": norm(root), "cov": outer_square(root), **problem.statistics(params, level)}
+    return state._replace(next=jnp.where(attempted, following, Pass.DONE)), report
+
+
+def _after_search(problem: Problem, plan: Plan, state: State) -> Array:
+    untidy = plan.tidy and problem.untidy(state.params) & ~state.tidied
+    last = jnp.where(untidy, Pass.TIDY, Pass.DONE)
+    return jnp.where(state.status > Status.AT_BOUND, Pass.RUNAWAY, last)
+
+
+def _restart(plan: Plan, state: State, params: Array) -> State:
+    return state._replace(params=params, next=plan.descent)
+
+
+def _partly_started(problem: Problem) -> Array:
+    missing = jnp.isnan(problem.start)
+    return missing.any() & ~missing.all()

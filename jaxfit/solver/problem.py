@@ -1,0 +1,90 @@
+"""What curves and distributions tell the solver about one dataset."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxfit.solver.local import Box, Level, Quadratic
+
+
+class Diagnosis(NamedTuple):
+    """The verdict on one descent."""
+
+    params: Array
+    level: Level
+    status: Array
+    root: Array
+    """The inverse curvature is root @ root.T."""
+    determined: Array
+    """Which parameters have a standard error."""
+    weak: Array
+    """The parameters on which the curvature has the least hold, if that may be why a fit failed."""
+
+
+class Problem(ABC):
+    """A sum over observations to minimise, as pure functions of the free parameters.
+
+    A problem is built inside a trace from the arrays of one dataset. Whatever depends on the data
+    alone belongs in the constructor, which runs outside the solver's loop.
+    """
+
+    start: Array
+    """The caller's start values, NaN where there is none."""
+    box: Box | None
+    status: Array
+    """`OK` unless the data alone show that there is no answer."""
+    regular: Any = False
+    """Marks the parameters that are known to matter wherever their curvature is not zero."""
+
+    @abstractmethod
+    def expand(self, params: Array, scale: Array | None) -> Quadratic:
+        """The model of the objective for the fast pass."""
+
+    @abstractmethod
+    def factor(self, params: Array, scale: Array | None) -> Any:
+        """The model for the careful pass, which keeps its digits when ill-conditioned."""
+
+    @abstractmethod
+    def bend(self, params: Array, step: Array, level: Level) -> Array:
+        """step @ curvature @ step, measured by taking the step."""
+
+    @abstractmethod
+    def statistics(self, params: Array, level: Level) -> dict[str, Array]:
+        """The numbers reported with a fit, `objective`, `loglik` and `n_obs` among them."""
+
+    def covariance_root(self, params: Array, level: Level, root: Array) -> Array:
+        """A root of the covariance, from one of the inverse curvature (root @ root.T)."""
+        return root
+
+    def on_limit(self, params: Array, root: Array) -> Any:
+        """Marks the parameters that a limit of the model holds, where that limit is no bound."""
+        return False
+
+    def solve(self) -> Diagnosis:
+        """The optimum in closed form, for a problem that has one."""
+        raise NotImplementedError
+
+    def guess(self) -> Array:
+        """Start values from the data, which keep those that the caller gave."""
+        return self.start
+
+    def search(self, params: Array, hold: Array) -> tuple[Array, Array, Array]:
+        """Look for a better basin than that of `params`, keeping the given starts if `hold`.
+
+        Returns a point, where the way to it began, and whether it is better.
+        """
+        raise NotImplementedError
+
+    def doubts(self, params: Array) -> Array:
+        """Whether an optimum may be only a local one, so that a search is due."""
+        return jnp.zeros((), bool)
+
+    def untidy(self, params: Array) -> Array:
+        """Whether `canonical` may have something to do."""
+        return jnp.zeros((), bool)
+
+    def canonical(self, params: Array) -> Array:
+        """The one to report, among parameters that fit equally well by symmetry."""
+        return params

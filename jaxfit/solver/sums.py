@@ -1,0 +1,82 @@
+"""Sums over the observations, where a fit spends most of its time."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+# XLA's CPU backend gives each sum its own pass over memory. A reduction of several arrays over
+# a short axis is the exception: it is unrolled and vectorised as one loop. Folding the
+# observations in eight, for eight sums at a time, halves the time of an iteration. With more
+# of either the loop is no longer unrolled, and is five times slower.
+FOLD = 8
+_SUMS_PER_LOOP = 8
+
+# Past this many parameters, code with an array per derivative takes too long to compile.
+FEW_PARAMETERS = 10
+
+
+def once(values: Any) -> Any:
+    """Have these values computed once. XLA would repeat the work in every loop that uses them."""
+    return lax.optimization_barrier(values)
+
+
+def total(array: Array, axis: int = -1) -> Array:
+    """A sum over parameters. For an axis so short, XLA's reduction is far slower than adding."""
+    if not 0 < array.shape[axis] <= FEW_PARAMETERS + 2:
+        return array.sum(axis)
+    return reduce(lax.add, jnp.unstack(array, axis=axis))
+
+
+def sums(terms: Sequence[Array]) -> list[Array]:
+    """The sum of each of several vectors of one length."""
+    return _fold(once(_padded(terms, 0)), lax.add, 0)
+
+
+def maxima(terms: Sequence[Array]) -> list[Array]:
+    """The largest value in each of several vectors of one length."""
+    return _fold(_padded(terms, -np.inf), lax.max, -np.inf)
+
+
+def gram(columns: Sequence[Array]) -> Array:
+    """The matrix of inner products of some vectors."""
+    if len(columns) > FEW_PARAMETERS + 1:
+        matrix = jnp.stack(columns)
+        return jnp.matmul(matrix, matrix.T, precision="highest")
+    stored = once(_padded(columns, 0))
+    products = [one * other for i, one in enumerate(stored) for other in stored[: i + 1]]
+    return symmetric(_fold(products, lax.add, 0))
+
+
+def symmetric(triangle: Sequence[Array]) -> Array:
+    """The symmetric matrix with this lower triangle, read row by row."""
+    size = math.isqrt(2 * len(triangle))
+    pairs = (sorted(pair) for pair in np.ndindex(size, size))
+    entries = [triangle[high * (high + 1) // 2 + low] for low, high in pairs]
+    return once(jnp.stack(entries)).reshape(size, size)
+
+
+def _padded(vectors: Sequence[Array], neutral: float) -> list[Array]:
+    extra = -len(vectors[0]) % FOLD
+    return [jnp.pad(v, (0, extra), constant_values=neutral) if extra else v for v in vectors]
+
+
+def _fold(terms: list[Array], combine: Callable, neutral: float) -> list[Array]:
+    def together(arrays: list[Array]) -> list[Array]:
+        results = []
+        for index in range(0, len(arrays), _SUMS_PER_LOOP):
+            group = arrays[index : index + _SUMS_PER_LOOP]
+            first = [np.array(neutral, array.dtype) for array in group]
+            results += lax.reduce(group, first, lambda a, b: list(map(combine, a, b)), (0,))
+        return results
+
+    while True:
+        terms = together([term.reshape(FOLD, -1) for term in terms])
+        # Folding again also keeps the rounding of a long sum small.
+        if len(terms[0]) <= 4 * FOLD:
+            return together(terms)
+        terms = once(_padded(terms, neutral))
