@@ -79,5 +79,5 @@ def pad(array: Any, shape: tuple[int, ...], xp: Any) -> Any:
 def bucket(length: int, count: int) -> int:
     """The length to pad `count` datasets to, so that similar lengths share compiled code."""
     octave = max(2 * FOLD, 1 << (length - 1).bit_length())
-    step = octave if length * count < _SMALL_JOB else min(octave, max(4 * FOLD, octave // 16))
+    step = octave if length * count < _SMALL_JOB or octave == 2 * FOLD else octave // FOLD
     return max(step, length + -length % step)

@@ -83,7 +83,7 @@ def map_rows(function: Callable, arguments: tuple, count: int, row_bytes: int) -
 
 def _chunk_tiles(tile_bytes: int) -> int:
     """Fewer tiles to a chunk where one alone is a lot of work."""
-    return int(np.clip((1 << 21) // max(tile_bytes, 1), 1, CHUNK_TILES))
+    return int(np.clip((1 << 22) // max(tile_bytes, 1), 1, CHUNK_TILES))
 
 
 def _in_parallel(run: Callable, parts: list) -> None:

@@ -20,7 +20,7 @@ from jaxfit.solver.status import Status
 
 # The work of a pass on one dataset, against the fast pass's. The iterations of the later passes
 # vary widely between datasets, so their tiles are small for that reason too.
-_WEIGHT = {Pass.CAREFUL: 8, Pass.RUNAWAY: 32, Pass.SEARCH: 512}
+_WEIGHT = {Pass.CAREFUL: 4, Pass.RUNAWAY: 32, Pass.SEARCH: 512}
 
 
 class Description(Protocol):

@@ -10,14 +10,15 @@ import numpy as np
 from jax import lax
 
 from jaxfit.batch.rows import Rows
+from jaxfit.solver.sums import once
 
 # Bytes of one array in a tile. An iteration keeps about ten such arrays alive, and they should
 # stay in a core's L2 cache. The figure for accelerators is a guess that has not been measured.
-_TILE_BYTES = {"cpu": 1 << 15}
+_TILE_BYTES = {"cpu": 1 << 16}
 _ACCELERATOR_TILE_BYTES = 1 << 25
-_MOST_ROWS = 256
+_MOST_ROWS = 512
 # Tiles in one call from Python: enough to hide the cost of the call, few enough for Ctrl-C.
-CHUNK_TILES = 32
+CHUNK_TILES = 64
 # The solver marks with barriers what should be computed once. JAX 0.10 would drop them early.
 _OPTIONS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 
@@ -62,7 +63,7 @@ def compile_chunk(
     def kernel(used: jax.Array, *leaves: jax.Array) -> Any:
         def read(index: Any) -> list[jax.Array]:
             return [
-                lax.dynamic_slice_in_dim(leaf, index * tile, tile) if flag else leaf
+                once(lax.dynamic_slice_in_dim(leaf, index * tile, tile)) if flag else leaf
                 for leaf, flag in zip(leaves, varying, strict=True)
             ]
 

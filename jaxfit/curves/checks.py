@@ -1,6 +1,7 @@
 """Signs that an optimum may be only a local one."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -8,7 +9,7 @@ from jax import Array
 from jaxfit.curves.outline import Outline
 from jaxfit.curves.structure import Structure
 from jaxfit.solver.linalg import epsilon
-from jaxfit.solver.sums import sums
+from jaxfit.solver.sums import once, sums
 
 # Standard deviations of the correlation between neighbouring residuals. A false alarm costs a
 # search, which is as much as a hundred fits.
@@ -17,37 +18,51 @@ _ALARM = 2.8
 _CLEAR_SIGNAL = 60
 # With fewer spare points than this, a pattern would not show.
 _FEW_POINTS = 12
+# The share of the variance that a start borrowed from another dataset may leave unexplained.
+_NEAR = 0.2
 
 
-def residual_pattern(outline: Outline, residuals: Array, size: int) -> tuple[Array, Array, Array]:
-    """(whether the residuals may not be noise, whether the signal is weak, the share left over)."""
-    ordered, weights = outline.sort(residuals), outline.root**2
-    lagged = ordered * jnp.pad(ordered[1:], (0, 1))
-    mean, squares, product, weight, first, second = sums(
-        [
-            residuals,
-            residuals**2,
-            lagged,
-            weights,
-            weights * outline.centred,
-            weights * outline.centred**2,
-        ]
+class Pattern(NamedTuple):
+    """What the residuals of a fit look like."""
+
+    structured: Array
+    """Whether they may be more than noise."""
+    weak: Array
+    """Whether the curve explains so little that noise could have shaped it."""
+    left: Array
+    """Their share of the variance."""
+
+
+def residual_pattern(outline: Outline, residuals: Array, size: int, waves: bool) -> Pattern:
+    """Judge the weighted residuals of a fit with `size` parameters."""
+    ordered, weights = outline.sort(once(residuals)), outline.root**2
+    # A wave of four points to the cycle shows only between second neighbours.
+    lagged = [
+        ordered * jnp.pad(ordered[lag:], (0, lag))[: len(ordered)] for lag in (1, 2)[: 1 + waves]
+    ]
+    centred = weights * outline.centred
+    mean, squares, weight, first, second, *products = sums(
+        [residuals, residuals**2, weights, centred, centred * outline.centred, *lagged]
     )
     count, spread = outline.count, second - first**2 / weight
     # A quantile's residuals are not centred on zero.
     offset = mean**2 / count
-    correlation = (product - offset) / (squares - offset)
-    # Fitting makes neighbours' residuals a little less alike, which is no pattern.
-    calm = (correlation * jnp.sqrt(count) < _ALARM) & (
-        (correlation + size / count) * jnp.sqrt(count) > -2 * _ALARM
-    )
+    scores = (jnp.stack(products) - offset) / (squares - offset) * jnp.sqrt(count)
+    # Fitting makes neighbouring residuals a little less alike, which is no pattern.
+    calm = (
+        (scores < _ALARM) & (scores + size / jnp.sqrt(count) > -(1.2 if waves else 2) * _ALARM)
+    ).all()
     exact = squares <= 1e4 * count * epsilon(squares.dtype) ** 2
-    patterned = ~exact & (~calm | (count - size < _FEW_POINTS))
-    return (
-        patterned,
-        (spread - squares) * (count - size) < _CLEAR_SIGNAL * squares,
-        squares / spread,
-    )
+    structured = ~exact & (~calm | (count - size < _FEW_POINTS))
+    weak = (spread - squares) * (count - size) < _CLEAR_SIGNAL * squares
+    return Pattern(structured, weak, squares / spread)
+
+
+def is_near(outline: Outline, squares: Array) -> Array:
+    """Whether a start with this sum of squares leaves little but the noise, as neighbours show it."""
+    steps = outline.root * (outline.neighbours(outline.y, 1) - outline.y)
+    noise, spread = sums([steps**2 / 2, (outline.root * outline.centred) ** 2])
+    return squares <= _NEAR * spread + jnp.minimum(1.5 * noise, 0.3 * spread)
 
 
 def aliased(outline: Outline, structure: Structure, params: Sequence[Array] | Array) -> Array:

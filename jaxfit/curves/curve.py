@@ -120,7 +120,8 @@ class Curve:
 
     def whiten(self, vector: Array, root: Array | None = None) -> Array:
         """Divide by the errors, given as the roots of weights if not the dataset's own."""
-        vector = self.keep((self.root if root is None else root) * vector)
+        root = self.root if root is None else root
+        vector = jnp.where(root == 0, 0, root * vector)
         return vector if self.mixing is None else self.mixing @ vector
 
     def log_weight(self) -> Array:

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import Array, vmap
 
 from jaxfit.curves.curve import Curve
-from jaxfit.curves.squares import Squares
+from jaxfit.curves.squares import Squares, Survey
 from jaxfit.curves.structure import MOVES_VALUES, Structure
 from jaxfit.expressions.rewrite import whole_exponent
+from jaxfit.inputs.dataset import broken
 from jaxfit.solver.linalg import back_substitute, norm, orthogonalize, rank_tolerance, reciprocal
 from jaxfit.solver.problem import Diagnosis
 from jaxfit.solver.status import Status
@@ -18,6 +19,18 @@ from jaxfit.solver.sums import maxima, once, sums, total
 
 class Linear(Squares):
     """A problem that one step solves."""
+
+    def survey(self) -> Survey:
+        """For a y taken to be complete, skip the checks on it: what is wrong will fail `solve`."""
+        if not self.setting.complete:
+            return super().survey()
+        curve, one = self.curve, jnp.ones((), self.start.dtype)
+        count = curve.used.sum(dtype=one.dtype)
+        faults = broken(
+            curve.data.points | {"y": jnp.ones_like(curve.root)}, self.setting.rules
+        ).sum()
+        (squares,) = sums([curve.keep(curve.y - sums([curve.y])[0] / count) ** 2])
+        return Survey(one, count, faults, 0 * one, squares)
 
     def solve(self) -> Diagnosis:
         """Solve by QR. Where datasets share x and weights, only the products with y are their own.
@@ -41,13 +54,16 @@ class Linear(Squares):
         root = root if to_params is None else to_params @ root
 
         target = once(curve.whiten(curve.y - offset))
-        shares = once(jnp.stack(sums([row * target for row in basis])))
+        shares = once(
+            basis @ target if self.setting.complete else jnp.stack(sums(list(basis * target)))
+        )
         residuals = (target - total(shares[:, None] * basis, 0)) * (1 / self.size)
         level = self.level(sums([residuals**2])[0])
         params = total(root * shares)
-        ok = (jnp.diagonal(upper) > 1e3 * rank_tolerance(upper.dtype)).all() & jnp.isfinite(
-            level.value + total(params)
-        )
+        regular = (jnp.diagonal(upper) > 1e3 * rank_tolerance(upper.dtype)).all()
+        ok = regular & jnp.isfinite(level.value + total(params))
+        if self.setting.complete:
+            ok &= level.value > jnp.finfo(params.dtype).tiny ** 0.8
         status = jnp.where(ok, Status.OK, Status.NOT_CONVERGED)
         everywhere = jnp.broadcast_to(ok, params.shape)
         return Diagnosis(

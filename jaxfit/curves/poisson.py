@@ -5,7 +5,7 @@ from jax import Array
 from jax.scipy.special import gammaln
 
 from jaxfit.curves.curve import Setting
-from jaxfit.curves.squares import Linearized, Squares
+from jaxfit.curves.squares import Linearized, Squares, Survey
 from jaxfit.expressions.elementary import log
 from jaxfit.inputs.dataset import Dataset
 from jaxfit.solver.linalg import epsilon, norm, reciprocal
@@ -18,10 +18,13 @@ class Poisson(Squares):
 
     def __init__(self, setting: Setting, data: Dataset) -> None:
         super().__init__(setting, data)
-        curve = self.curve
-        self.size, self.root = jnp.ones_like(self.size), curve.root
-        self.weights, self._inverse = curve.root**2, reciprocal(curve.y)
-        self.rounding = epsilon(curve.y.dtype) ** 2 * (self.weights * curve.y).sum()
+        self.weights, self._inverse = self.root**2, reciprocal(self.curve.y)
+
+    def survey(self) -> Survey:
+        """Counts have a unit of their own."""
+        found, curve = super().survey(), self.curve
+        rounding = epsilon(curve.y.dtype) ** 2 * sums([curve.root**2 * curve.y])[0]
+        return found._replace(size=jnp.ones_like(found.size), rounding=rounding)
 
     def _half_deviance(self, mean: Array) -> Array:
         y = self.curve.y

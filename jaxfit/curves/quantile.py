@@ -1,14 +1,15 @@
 """Quantile regression and least absolute deviations, solved exactly."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtri
 from jax.scipy.stats import norm
 
-from jaxfit.curves.robust import between_ranks
 from jaxfit.curves.squares import Squares, factorize
 from jaxfit.solver.local import Level
 from jaxfit.solver.piecewise import Piecewise
+from jaxfit.solver.selection import order_statistic
 
 
 class Quantile(Squares):
@@ -47,10 +48,14 @@ class Quantile(Squares):
         width = (1.96**2 * 1.5 * norm.pdf(z) ** 2 / (2 * z**2 + 1) / self.count) ** (1 / 3)
         # The fit passes through as many points as it has parameters; they are no sample of errors.
         residuals = jnp.where(self.curve.used, -self.residuals(params), jnp.inf)
-        ranks = jnp.argsort(jnp.argsort(jnp.abs(residuals)))
+        sizes, zero = jnp.abs(residuals), 0 * level.unit
+        through = sizes <= order_statistic(sizes, zero + size - 1, zero)
+        # Shifted to be positive. Of tied residuals, only as many as parameters are left out.
+        through &= jnp.cumsum(through) <= size
+        shifted = jnp.where(through, jnp.inf, residuals - residuals.min())
         centre, half = tau * (self.dof + 1) - 1, jnp.maximum(width * (self.dof + 1), 1)
         ends = jnp.clip(jnp.stack([centre - half, centre + half]), 0, self.dof - 1)
-        low, high = between_ranks(jnp.where(ranks < size, jnp.inf, residuals), ends)
+        low, high = jax.vmap(order_statistic, (None, 0, None))(shifted, ends, -residuals.min())
         sparsity = (high - low) * (self.dof + 1) / (ends[1] - ends[0])
         # Ties, or a single spare point, leave only the Laplace distribution's estimate.
         sparsity = jnp.where(sparsity > 1e-6 * level.unit, sparsity, level.unit / (tau * (1 - tau)))

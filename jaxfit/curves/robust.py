@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxfit.curves.squares import Linearized, Squares
 from jaxfit.solver.linalg import reciprocal
 from jaxfit.solver.local import Level
+from jaxfit.solver.selection import order_statistic
 from jaxfit.solver.sums import once, sums
 
 _NORMAL_QUARTILE = 0.6744897501960817
@@ -64,16 +65,17 @@ class MEstimate(Squares):
     def robust(self) -> Robust:
         return ROBUST[self.setting.loss]
 
-    def _scale(self, residuals: Array) -> Array:
+    def _scale(self, residuals: Array, before: Array | None) -> Array:
         if "loss_scale" in self.curve.data.extras:
             return self.curve.data.extras["loss_scale"][0] / self.size
         # A fit can make as many residuals vanish as it has parameters, so the median skips those.
         sizes = jnp.where(self.curve.used, jnp.abs(residuals), jnp.inf)
-        middle = (self.count + len(self.start) - 1) / 2
-        median = between_ranks(sizes, middle[None])[0]
-        return jnp.maximum(
-            self.robust.tuning * median / _NORMAL_QUARTILE, 16 * jnp.sqrt(self.rounding)
+        middle, factor = (
+            (self.count + len(self.start) - 1) / 2,
+            self.robust.tuning / _NORMAL_QUARTILE,
         )
+        median = order_statistic(sizes, middle, 0 * middle if before is None else before / factor)
+        return jnp.maximum(factor * median, 16 * jnp.sqrt(self.rounding))
 
     def _weights(self, z: Array) -> Array:
         # The true curvature converges fast, and a share of the weight keeps it positive.
@@ -85,7 +87,7 @@ class MEstimate(Squares):
     def linearize(self, params: Array, scale: Array | None) -> Linearized:
         residuals, columns = self.curve.slopes(self.residuals, params)
         residuals = once(residuals)
-        own = lax.stop_gradient(self._scale(residuals))
+        own = self._scale(residuals, scale)
         before = own if scale is None else scale
         z = self._squared(residuals, own)
         root, influence = once(jnp.sqrt(self._weights(z))), residuals * self.robust.weight(z)
@@ -127,11 +129,3 @@ class MEstimate(Squares):
             params, 2 * level.value * self.size**2, rss, jnp.full_like(rss, jnp.nan)
         )
         return {**found, "loss_scale": level.scale * self.size}
-
-
-def between_ranks(values: Array, ranks: Array) -> Array:
-    """Order statistics, counted from zero and interpolated at fractional ranks."""
-    ordered = lax.sort(values, is_stable=False)
-    low = jnp.floor(ranks)
-    below, above = ordered[low.astype(jnp.int32)], ordered[jnp.ceil(ranks).astype(jnp.int32)]
-    return below + (ranks - low) * (above - below)

@@ -79,7 +79,9 @@ def search(
         fresh = (np.arange(len(starts)) > 0) & ((np.arange(len(starts)) <= _FITTED) | ~found)
         hits = jnp.where(ties[0], best.hits, 0) + (ties & fresh).sum(dtype=jnp.int32)
         residuals = whole.residuals(whole.solve(ends[winner])[0])
-        patterned, weak, _ = residual_pattern(outline, residuals, len(params))
+        patterned, weak, _ = residual_pattern(
+            outline, residuals, len(params), bool(structure.angles)
+        )
         settled = jnp.where(patterned | weak, (hits >= 4) & (best.rounds >= most // 2), hits >= 2)
         origin = jnp.where(winner == 0, best.origin, starts[winner])
         best = _Best(ends[winner], origin, values[winner], hits, best.rounds + 1, settled)

@@ -26,6 +26,18 @@ class Linearized(NamedTuple):
     """None if the objective is half the sum of the squares of `residual`."""
 
 
+class Survey(NamedTuple):
+    """What a fit needs to know of the data as a whole."""
+
+    size: Array
+    """The unit of the residuals."""
+    count: Array
+    faults: Array
+    rounding: Array
+    total_squares: Array
+    """Of y about its mean, unweighted."""
+
+
 class Squares(CurveProblem):
     """Half the sum of squared residuals, in units of the largest weighted observation.
 
@@ -35,24 +47,8 @@ class Squares(CurveProblem):
     def __init__(self, setting: Setting, data: Dataset) -> None:
         super().__init__(setting, data)
         curve, self.absolute, self.stderr = self.curve, setting.absolute, setting.stderr
-        # Rounding in y is relative, which on the log scale is absolute.
-        sizes = curve.whiten(jnp.abs(curve.target) + (curve.setting.errors == "log"))
-        largest, top = maxima([jnp.abs(sizes), jnp.where(curve.used, curve.y, -jnp.inf)])
-        self.size = jnp.where(largest > 0, largest, 1)
+        self.size, self.count, faults, self.rounding, self.total_squares = self.survey()
         self.root = once(curve.root * (1 / self.size))
-        # Measured from one of the values, the spread takes one pass and loses no digits.
-        offsets = curve.keep(curve.y - top)
-        counted = curve.used, broken(data, curve.setting.rules(data.points))
-        self.count, faults, energy, first, second = sums(
-            [
-                *(a.astype(top.dtype) for a in counted),
-                (sizes * (1 / self.size)) ** 2,
-                offsets,
-                offsets**2,
-            ]
-        )
-        self.total_squares = second - first**2 / self.count
-        self.rounding = epsilon(offsets.dtype) ** 2 * energy
         self.dof = self.count - len(self.start)
 
         # Without a spare point there is nothing to estimate the noise from.
@@ -62,6 +58,27 @@ class Squares(CurveProblem):
             self.status = jnp.where(
                 jnp.isfinite(curve.mixing).all(), self.status, Status.INVALID_DATA
             )
+
+    def survey(self) -> Survey:
+        curve = self.curve
+        # Rounding in y is relative, which on the log scale is absolute.
+        sizes = curve.whiten(jnp.abs(curve.target) + (self.setting.errors == "log"))
+        largest, top = maxima([jnp.abs(sizes), jnp.where(curve.used, curve.y, -jnp.inf)])
+        size = jnp.where(largest > 0, largest, 1)
+        # Measured from one of the values, the spread takes one pass and loses no digits.
+        offsets = curve.keep(curve.y - top)
+        flags = curve.used, broken(curve.data.points, self.setting.rules)
+        count, faults, energy, first, second = sums(
+            [
+                *(flag.astype(top.dtype) for flag in flags),
+                (sizes * (1 / size)) ** 2,
+                offsets,
+                offsets**2,
+            ]
+        )
+        return Survey(
+            size, count, faults, epsilon(top.dtype) ** 2 * energy, second - first**2 / count
+        )
 
     def residuals(self, params: Sequence[Array] | Array) -> Array:
         return self.curve.whiten(self.curve.linked(params) - self.curve.target, self.root)

@@ -6,14 +6,14 @@ import numpy as np
 from jax import Array
 
 from jaxfit.curves.builtin import BUILTINS
-from jaxfit.curves.checks import aliased, residual_pattern
+from jaxfit.curves.checks import aliased, is_near, residual_pattern
 from jaxfit.curves.curve import Curve, Setting
 from jaxfit.curves.outline import Outline
 from jaxfit.curves.projection import Projection
 from jaxfit.curves.search import search
 from jaxfit.curves.symmetry import Symmetry
 from jaxfit.inputs.dataset import Dataset
-from jaxfit.solver.local import clip
+from jaxfit.solver.local import Box, clip
 from jaxfit.solver.problem import Problem
 
 # A search fits its candidates to this many of the points at most.
@@ -32,32 +32,33 @@ class CurveProblem(Problem):
     def guess(self) -> Array:
         """The best of a built-in's candidates, or of what fitted other datasets of the batch."""
         projection = Projection(Outline(self.curve), self.structure, self.box)
-        given, exemplars = self.start[projection.nonlinear], self.curve.data.extras.get("exemplars")
-        if exemplars is not None:
-            candidates = exemplars
-        elif self.builtin and self.builtin.guess and len(given):
-            names = [
-                self.setting.layout.names[self.setting.layout.free[i]] for i in projection.nonlinear
-            ]
-            guesses = self.builtin.guess(projection.outline)
+        candidates = self._candidates(projection)
+        best = candidates[0]
+        if len(candidates) > 1:
+            shared = self.setting.shared and (self.builtin is None or self.builtin.gridded)
+            best = candidates[jnp.argmin(projection.screen(candidates, shared))]
+        params, squares = projection.solve(best)
+        if "exemplars" in self.curve.data.extras:
+            # From far away a descent may end in a local optimum that shows no sign of being one.
+            params = jnp.where(is_near(projection.outline, squares), params, jnp.nan)
+        return jnp.where(jnp.isnan(self.start), self._usable(projection, params), self.start)
+
+    def _candidates(self, projection: Projection) -> Array:
+        """Rows of values for the nonlinear parameters."""
+        layout, index = self.setting.layout, projection.nonlinear
+        given = self.start[index]
+        if not self.setting.guesses:
+            return given[None]
+        candidates = self.curve.data.extras.get("exemplars")
+        if candidates is None:
+            names = [layout.names[layout.free[i]] for i in index]
+            guesses = self.builtin.guess(projection.outline)  # type: ignore[union-attr, misc]
             candidates = jnp.array(
                 [[guess[name] for name in names] for guess in guesses], given.dtype
             )
-        else:
-            candidates = given[None]
         if self.setting.started:
             candidates = jnp.where(jnp.isnan(given), candidates, given)
-        if self.box is not None:
-            candidates = jnp.clip(candidates, *(end[projection.nonlinear] for end in self.box))
-        best, shared = (
-            candidates[0],
-            self.setting.shared and (self.builtin is None or self.builtin.gridded),
-        )
-        if len(candidates) > 1:
-            best = candidates[jnp.argmin(projection.screen(candidates, shared))]
-        return jnp.where(
-            jnp.isnan(self.start), self._usable(projection, projection.solve(best)[0]), self.start
-        )
+        return clip(candidates, self.box and Box(*(end[index] for end in self.box)))
 
     def search(self, params: Array, hold: Array) -> tuple[Array, Array, Array]:
         outline = thinned = Outline(self.curve)
@@ -74,7 +75,9 @@ class CurveProblem(Problem):
             return jnp.zeros((), bool)
         outline = Outline(self.curve)
         residuals = self.curve.keep(outline.root * (self.curve.values(params) - outline.y))
-        patterned, weak, left = residual_pattern(outline, residuals, len(params))
+        patterned, weak, left = residual_pattern(
+            outline, residuals, len(params), bool(self.structure.angles)
+        )
         if self.builtin and self.builtin.simple:
             patterned, weak = patterned & (left > 0.01), weak & (len(self.structure.nonlinear) > 1)
         doubted = patterned | weak | aliased(outline, self.structure, params)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxfit.batch.rows import Rows
 from jaxfit.batch.schedule import Job, Solution
 from jaxfit.solver.passes import PASSES, Pass
 from jaxfit.solver.status import Status
@@ -19,7 +20,8 @@ _WORTHWHILE = 0.1
 def run_curves(job: Job, solution: Solution) -> None:
     """Take a batch of curves through its passes."""
     description: Any = job.description
-    if description.direct and job.count > 1:
+    shared = not any(isinstance(a, Rows) for name, a in job.data.points.items() if name != "y")
+    if description.direct and shared and not description.setting.y_power:
         _share_factorization(job, solution)
     elif "exemplars" in job.data.extras:
         _reuse_searches(job, solution)

@@ -53,7 +53,7 @@ class LikelihoodProblem(Problem):
         self.weights = jnp.where(self.used, data.points.get("weights", 1), 0).astype(
             data.start.dtype
         )
-        counted = self.used, self.weights, broken(data, description.rules(data.points))
+        counted = self.used, self.weights, broken(data.points, description.rules)
         self.rows, self.count, faults = sums([a.astype(self.weights.dtype) for a in counted])
         enough = jnp.maximum(self.rows, self.count) >= len(self.layout.free)
         self.status = data_status(data, faults, enough)

@@ -14,6 +14,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxfit.solver.sums import once
+
 # ln 2 and pi / 2 in parts with trailing zeros, whose products with an integer are exact.
 _LN2 = (0.6931471803691238, 1.9082149292705877e-10)
 _HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)
@@ -69,7 +71,7 @@ def log(x: Array) -> Array:
     s = (m - 1) / (m + 1)
     series = s * horner(s * s, [2 / (2 * i + 1) for i in range(11)])
     edge = jnp.where(x == 0, -jnp.inf, jnp.where(x > 0, x, jnp.nan))
-    return jnp.where((x > 0) & (x < jnp.inf), k * _LN2[0] + (series + k * _LN2[1]), edge)
+    return once(jnp.where((x > 0) & (x < jnp.inf), k * _LN2[0] + (series + k * _LN2[1]), edge))
 
 
 @log.defjvp
@@ -78,25 +80,31 @@ def _log_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Arra
     return log(x), jnp.where(x == 0, 0, dx / x)
 
 
+def _sine(x: Array, half_turns: float) -> Array:
+    """sin(x + pi * half_turns), by its series on |r| <= pi / 2, as exact as the rounding of x."""
+    whole = _nearest(x * (1 / math.pi) + half_turns)
+    k = 2 * (whole - half_turns)
+    r = lax.clamp(-1.6, x - k * _HALF_PI[0] - k * _HALF_PI[1] - k * _HALF_PI[2], 1.6)
+    series = horner(r * r, [(-1) ** i / math.factorial(2 * i + 1) for i in range(11)])
+    return once(series * r * _parity(whole))
+
+
+def _parity(whole: Array) -> Array:
+    return 1 - 2 * (whole - 2 * lax.floor(whole / 2))
+
+
 @jax.custom_jvp
-def sincos(x: Array) -> tuple[Array, Array]:
-    """Sine and cosine, by their series on |r| <= pi / 4, as exact as the rounding of x allows."""
-    if x.dtype != jnp.float64:
-        return lax.sin(x), lax.cos(x)
-    k = _nearest(x * (2 / math.pi))
-    r = lax.clamp(-1.0, x - k * _HALF_PI[0] - k * _HALF_PI[1] - k * _HALF_PI[2], 1.0)
-    sine = r * horner(r * r, [(-1) ** i / math.factorial(2 * i + 1) for i in range(8)])
-    cosine = horner(r * r, [(-1) ** i / math.factorial(2 * i) for i in range(9)])
-    quadrant = k - 4 * lax.floor(k / 4)
-    odd = (quadrant == 1) | (quadrant == 3)
-    sine, cosine = jnp.where(odd, cosine, sine), jnp.where(odd, -sine, cosine)
-    return jnp.where(quadrant > 1, -sine, sine), jnp.where(quadrant > 1, -cosine, cosine)
+def sin(x: Array) -> Array:
+    return _sine(x, 0) if x.dtype == jnp.float64 else lax.sin(x)
 
 
-@sincos.defjvp
-def _sincos_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
-    sine, cosine = sincos(*primals)
-    return (sine, cosine), (cosine * tangents[0], -sine * tangents[0])
+@jax.custom_jvp
+def cos(x: Array) -> Array:
+    return _sine(x, 0.5) if x.dtype == jnp.float64 else lax.cos(x)
+
+
+sin.defjvps(lambda dx, _, x: cos(x) * dx)
+cos.defjvps(lambda dx, _, x: -sin(x) * dx)
 
 
 def log_size(base: Array) -> Array:
@@ -107,11 +115,9 @@ def log_size(base: Array) -> Array:
 def power(base: Array, size: Array, exponent: Array) -> Array:
     """base^exponent, given `log_size(base)`."""
     size = jnp.where((exponent == 0) & jnp.isinf(size), 0, size)
-    whole = lax.stop_gradient(exponent)
-    parity = jnp.where(
-        whole == lax.floor(whole), 1 - 2 * (whole - 2 * lax.floor(whole / 2)), jnp.nan
-    )
-    return exp(exponent * size) * jnp.where(base < 0, parity, 1)
+    fixed = lax.stop_gradient(exponent)
+    sign = jnp.where(fixed == lax.floor(fixed), _parity(fixed), jnp.nan)
+    return exp(exponent * size) * jnp.where(base < 0, sign, 1)
 
 
 @jax.custom_jvp
@@ -132,6 +138,11 @@ def _divide_jvp(primals: tuple[Array, Array], tangents: tuple) -> tuple[Array, A
 
 
 divide.defjvp(_divide_jvp, symbolic_zeros=True)
+
+
+def scale_down(values: Array, by: Array) -> Array:
+    """values / by, for a divisor that all the points share. Multiplying is several times faster."""
+    return values * divide(jnp.ones_like(by), by)
 
 
 def guarded(function: Callable[[Array], Array], pole: bool) -> Callable[[Array], Array]:

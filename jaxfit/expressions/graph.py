@@ -31,18 +31,12 @@ class Node:
     apply: Any = field(default=None, compare=False)
 
 
-class Graph:
-    """The nodes of a jaxpr in order, calls inlined and repeats merged, and the arrays it holds."""
+class Nodes:
+    """A list of nodes in which none stands twice."""
 
-    def __init__(self, closed: Any, inputs: int, *, ignore_broadcasts: bool = False) -> None:
+    def __init__(self) -> None:
         self.nodes: list[Node] = []
-        self.consts: list[Any] = []
         self._known: dict[Node, int] = {}
-        self._ignore_broadcasts = ignore_broadcasts
-        count = len(closed.jaxpr.invars)
-        leaves = [Node("input", detail=i) for i in range(inputs)]
-        leaves += [Node("param", detail=i) for i in range(count - inputs)]
-        self.outputs = self._inline(closed, [self.add(leaf) for leaf in leaves])
 
     def add(self, node: Node) -> int:
         """The position of a node, which is appended unless an equal one is there."""
@@ -50,6 +44,19 @@ class Graph:
             self._known[node] = len(self.nodes)
             self.nodes.append(node)
         return self._known[node]
+
+
+class Graph(Nodes):
+    """The nodes of a jaxpr in order, calls inlined and repeats merged, and the arrays it holds."""
+
+    def __init__(self, closed: Any, inputs: int, *, ignore_broadcasts: bool = False) -> None:
+        super().__init__()
+        self.consts: list[Any] = []
+        self._ignore_broadcasts = ignore_broadcasts
+        count = len(closed.jaxpr.invars)
+        leaves = [Node("input", detail=i) for i in range(inputs)]
+        leaves += [Node("param", detail=i) for i in range(count - inputs)]
+        self.outputs = self._inline(closed, [self.add(leaf) for leaf in leaves])
 
     def _inline(self, closed: Any, args: Sequence[int]) -> list[int]:
         jaxpr = getattr(closed, "jaxpr", closed)

@@ -10,13 +10,13 @@ import numpy as np
 from jax import lax
 
 from jaxfit.expressions import elementary
-from jaxfit.expressions.graph import Node, ancestors
+from jaxfit.expressions.graph import Node, Nodes, ancestors
 
 _REPLACED = {
     "exp": elementary.exp,
     "log": elementary.log,
-    "sin": lambda x: elementary.sincos(x)[0],
-    "cos": lambda x: elementary.sincos(x)[1],
+    "sin": elementary.sin,
+    "cos": elementary.cos,
 }
 _FLAT_AT_INFINITY = {"tanh", "logistic", "erf", "erfc", "atan", "expm1", "exp2", "log1p", "cosh"}
 _POLE_AT_ZERO = {"sqrt", "rsqrt", "cbrt"}
@@ -24,34 +24,64 @@ _POLE_AT_ZERO = {"sqrt", "rsqrt", "cbrt"}
 
 def rewrite(nodes: Sequence[Node], output: int) -> tuple[tuple[Node, ...], int]:
     """The nodes that the output needs, rewritten. Inputs and parameters keep their places."""
-    needed = ancestors(nodes, [output])
-    result: list[Node] = []
+    needed, result = ancestors(nodes, [output]), _Rewritten()
     place: dict[int, int] = {}
-    varies: set[int] = set()
     for index, node in enumerate(nodes):
-        if index not in needed and node.op not in ("input", "param"):
-            continue
-        if node.op == "param" or varies.intersection(node.args):
-            varies.add(index)
-        node = replace(node, args=tuple(place[arg] for arg in node.args))
-        if index in varies and node.op == "pow":
-            node = _power(node, result)
-        result.append(_safe(node) if index in varies else node)
-        place[index] = len(result) - 1
-    return tuple(result), place[output]
+        if index in needed or node.op in ("input", "param"):
+            place[index] = result.rewrite(
+                replace(node, args=tuple(map(place.__getitem__, node.args)))
+            )
+    return tuple(result.nodes), place[output]
 
 
-def _power(node: Node, nodes: list[Node]) -> Node:
-    """A product for a small whole exponent; else exp(b ln a), with the logarithm as its own node."""
-    base, exponent = node.args
-    if nodes[exponent].op == "literal":
-        value = float(nodes[exponent].apply)
-        if value == 0.5:
-            return Node("sqrt", (base,), (), jnp.sqrt)
-        if value.is_integer() and abs(value) <= 64:
-            return Node("integer_pow", (base,), (("y", int(value)),), partial(_whole, int(value)))
-    nodes.append(Node("log_size", (base,), (), elementary.log_size))
-    return Node("pow", (base, len(nodes) - 1, exponent), (), elementary.power)
+class _Rewritten(Nodes):
+    def __init__(self) -> None:
+        super().__init__()
+        self._leaves: dict[int, set[str]] = {}
+
+    def add(self, node: Node) -> int:
+        index = super().add(node)
+        own = {node.op} & {"input", "param"}
+        self._leaves[index] = own.union(*(self._leaves[arg] for arg in node.args))
+        return index
+
+    def rewrite(self, node: Node) -> int:
+        if not any("param" in self._leaves[arg] for arg in node.args):
+            # What depends on the data alone is computed once, and never differentiated.
+            return self.add(_safe(node) if node.op == "log" else node)
+        if node.op == "pow":
+            return self._power(*node.args)
+        if node.op == "div" and ["input" in self._leaves[arg] for arg in node.args] == [
+            True,
+            False,
+        ]:
+            return self.add(
+                replace(node, apply=partial(_on_reals, elementary.scale_down, node.apply))
+            )
+        return self.add(_safe(node))
+
+    def _power(self, base: int, exponent: int) -> int:
+        """A product for a small whole exponent; else exp(b ln a), with the logarithm apart."""
+        if self.nodes[exponent].op == "literal":
+            value = float(self.nodes[exponent].apply)
+            if value == 0.5:
+                return self.add(_safe(Node("sqrt", (base,), (), jnp.sqrt)))
+            if value.is_integer() and abs(value) <= 64:
+                return self.add(
+                    Node("integer_pow", (base,), (("y", int(value)),), partial(_whole, int(value)))
+                )
+        return self.add(Node("pow", (base, self._log_size(base), exponent), (), elementary.power))
+
+    def _log_size(self, base: int) -> int:
+        """In (x / a)^b, taking ln x apart from ln a lets it leave the loop."""
+        node = self.nodes[base]
+        kinds = sorted(sorted(self._leaves[arg]) for arg in node.args)
+        if node.op in ("mul", "div") and kinds == [["input"], ["param"]]:
+            logs = tuple(map(self._log_size, node.args))
+            return self.add(
+                Node("log_size", logs, node.op, jnp.add if node.op == "mul" else jnp.subtract)
+            )
+        return self.add(Node("log_size", (base,), (), elementary.log_size))
 
 
 def _safe(node: Node) -> Node:

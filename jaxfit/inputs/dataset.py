@@ -1,7 +1,7 @@
 """One dataset as a problem sees it, and the rules that its values must keep."""
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -90,9 +90,9 @@ def common_rules(points: Mapping[str, Any]) -> list[Rule]:
     return rules
 
 
-def broken(data: Dataset, rules: Iterable[Rule]) -> Array:
+def broken(points: dict[str, Any], rules: Callable[[dict[str, Any]], list[Rule]]) -> Array:
     """Which observations count, and break a rule."""
-    return reduce(operator.or_, (rule.broken for rule in rules)) & present(data.points)
+    return reduce(operator.or_, (rule.broken for rule in rules(points))) & present(points)
 
 
 def data_status(data: Dataset, faults: Array, enough: Array) -> Array:

@@ -10,7 +10,7 @@ from jaxfit.inputs.arrays import Ragged, namespace
 from jaxfit.inputs.datasets import Datasets
 
 _COPIED_BYTES = 1 << 23
-_BLOCK_BYTES = 1 << 20
+_FACTORS = (np.arange(1 << 16, dtype=np.uint64) ** 2 * 2 + 1) * np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +51,10 @@ def keep(datasets: Datasets) -> Kept:
 def _checksum(array: Any) -> int:
     """A sum of the bits with odd factors that depend on the place, so that a swap shows too."""
     unsigned = np.dtype(f"u{min(array.itemsize, 8)}")
-    size = _BLOCK_BYTES // array.itemsize
-    factors = np.random.default_rng(0).integers(1 << 63, size=2 * size, dtype=np.uint64) * 2 + 1
     total = 0
-    for block in np.nditer(array, ["external_loop", "buffered"], buffersize=size, order="K"):
+    for block in np.nditer(
+        array, ["external_loop", "buffered"], buffersize=len(_FACTORS) // 2, order="K"
+    ):
         bits = np.ascontiguousarray(block).view(unsigned)
-        total = hash((total, int(np.einsum("i,i", bits, factors[: len(bits)]))))
+        total = hash((total, int(np.einsum("i,i", bits, _FACTORS[: len(bits)]))))
     return total

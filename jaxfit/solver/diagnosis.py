@@ -28,7 +28,7 @@ def certify(problem: Problem, end: End) -> Diagnosis:
     inflation = total(jnp.square(root * local.norms[:, None]))
     sound = (held | ((pivots > 0) & (inflation * size < epsilon(params.dtype) ** -0.5))).all()
     visible = held | problem.regular | (jnp.square(params * local.norms) > _VISIBLE * floor)
-    close = gain <= 100 * (tolerance(params.dtype) * local.level.unit + floor)
+    close = gain <= 2 * tolerance(params.dtype) * local.level.unit + 100 * floor
     ok = once(end.converged & close & sound & visible.all())
 
     # The step that is left costs nothing, and is worth a digit or two.

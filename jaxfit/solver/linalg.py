@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from jaxfit.solver.sums import FEW_PARAMETERS, once, total
+from jaxfit.solver.sums import FEW_PARAMETERS, greatest, once, total
 
 
 def epsilon(dtype: DTypeLike) -> float:
@@ -28,7 +28,7 @@ def reciprocal(value: Array) -> Array:
 
 def norm(rows: Array) -> Array:
     """Euclidean lengths along the last axis, where the squares might overflow."""
-    largest = jnp.abs(rows).max(axis=-1, initial=0)
+    largest = greatest(jnp.abs(rows))
     return largest * jnp.sqrt(total(jnp.square(rows * reciprocal(largest)[..., None])))
 
 

@@ -43,6 +43,7 @@ class _State(NamedTuple):
     growth: Array
     metric: Array
     iterations: Array
+    detour: Array
     idle: Array
     converged: Array
 
@@ -63,43 +64,64 @@ def minimize(expand: Expand, start: Array, box: Box | None, limit: int | Array) 
     def iterate(state: _State) -> _State:
         first = state.iterations == 0
         trial = expand(state.step.target, state.local.level.scale)
-        fall = _fall(state, trial)
         finite = jnp.isfinite(trial.level.value + trial.norms.sum() + trial.level.unit)
-        fall, finite = once((fall, finite))
-        accepted = first | (finite & (fall >= 0))
-        params, local = jax.tree.map(
-            lambda new, old: jnp.where(accepted, new, old),
-            (state.step.target, trial),
-            (state.params, state.local),
-        )
-        params, local = once((params, local))
-        trusted = first | (accepted & (fall >= 0.75 * state.step.predicted))
+        fall, finite = once((_fall(state, trial), finite))
+        live = running(state)
+        accepted = live & (first | (finite & (fall >= 0)))
+        far = state.step.gain > 0.01 * state.local.level.unit
+        trusted = first | (accepted & (fall >= jnp.where(far, 0.25, 0.75) * state.step.predicted))
+        # In a curved valley a long step lands a little way up the side. Before it is given up, a
+        # short step from there is tried, back down to the floor. That allows far longer strides.
+        detour = far & finite & ~accepted & ~state.detour
+
+        there, here = (state.step.target, trial), (state.params, state.local)
+        params, local = _choose(accepted, there, here)
+        origin, model = _choose(accepted | detour, there, here)
         damping = jnp.where(first, _FIRST_DAMPING, _next_damping(state, fall, accepted, trusted))
         metric = jnp.where(accepted, jnp.maximum(local.norms, _MEMORY * state.metric), state.metric)
         damping, metric = once((damping, metric))
-        step = once(local.propose(params, jnp.sqrt(damping) * metric, box))
+        ridge = jnp.sqrt(jnp.where(detour, 5 * damping, damping)) * metric
+        step = once(model.propose(origin, ridge, box))
+        step = _choose(detour, state.step._replace(target=step.target), step)
 
         floor = local.floor(params)
-        rate = jnp.minimum(step.gain / state.step.gain, 1)
-        small = (step.gain <= floor) | _negligible(step.gain, rate, local.level.unit)
-        steady = ~first & _steady(
-            local.norms, state.local.norms, jnp.where(step.gain <= floor, 0, rate)
-        )
         idle = (step.gain <= floor) & (step.undamped | (damping <= local.least_damping))
         return _State(
             params,
             local,
             step,
-            damping,
-            growth=jnp.where(accepted, 2, 3 * state.growth),
+            damping=jnp.where(detour, state.damping, damping),
+            growth=jnp.where(accepted, 2, jnp.where(detour, 1, 3) * state.growth),
             metric=metric,
-            iterations=state.iterations + 1,
+            iterations=state.iterations + live,
+            detour=detour,
             idle=jnp.where(first & ~finite, _PATIENCE, state.idle + idle),
-            converged=small & ((step.undamped & steady) | ~trusted),
+            converged=jnp.where(
+                live, ~first & _converged(state, local, step, floor, trusted), state.converged
+            ),
         )
 
-    end = lax.while_loop(running, iterate, _initial(expand, clip(start, box)))
+    end = lax.while_loop(
+        lambda state: _anyone(running(state)), iterate, _initial(expand, clip(start, box))
+    )
     return End(end.params, end.local, end.iterations, end.converged)
+
+
+@jax.custom_batching.custom_vmap
+def _anyone(flag: Array) -> Array:
+    """The flag, or under vmap whether any dataset's is set.
+
+    With a condition for each dataset, vmap would guard every part of the state with a select.
+    The loop holds a finished dataset still by itself, at less cost.
+    """
+    return flag
+
+
+_anyone.def_vmap(lambda size, batched, flags: (_anyone(flags.any()), False))
+
+
+def _choose(condition: Array, one: Any, other: Any) -> Any:
+    return once(jax.tree.map(lambda a, b: jnp.where(condition, a, b), one, other))
 
 
 def _initial(expand: Expand, start: Array) -> _State:
@@ -108,7 +130,7 @@ def _initial(expand: Expand, start: Array) -> _State:
     local = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
     no, none = jnp.zeros((), bool), jnp.zeros((), jnp.int32)
     return _State(
-        start, local, Step(start, zero, zero, no), zero, zero, local.norms, none, none, no
+        start, local, Step(start, zero, zero, no), zero, zero, local.norms, none, no, none, no
     )
 
 
@@ -147,16 +169,16 @@ def _next_damping(state: _State, fall: Array, accepted: Array, trusted: Array) -
     return jnp.clip(chosen, state.local.least_damping, 1e30)
 
 
-def _negligible(gain: Array, rate: Array, unit: Array) -> Array:
-    """Whether this step is short, and the later ones, shrinking at the same rate, add nothing."""
-    allowed = tolerance(gain.dtype) * unit
-    return (gain <= allowed) & (gain * rate <= allowed * jnp.where(rate < 0.01, 1e-3, 1e-5))
-
-
-def _steady(norms: Array, before: Array, rate: Array) -> Array:
-    """Whether the last step hardly changed the curvature, and the next would not change the errors.
-
-    On the way to an optimum at infinity the gain vanishes too, but the curvature with it.
-    """
-    allowed = jnp.minimum(0.01, 0.03 * jnp.sqrt(tolerance(norms.dtype) / rate))
-    return (jnp.abs(norms - before) <= allowed[..., None] * norms).all()
+def _converged(before: _State, local: Local, step: Step, floor: Array, trusted: Array) -> Array:
+    """Whether what is left of the way would change neither the estimates nor their errors."""
+    allowed = tolerance(floor.dtype)
+    rate = jnp.where(step.gain <= floor, 0, jnp.minimum(step.gain / before.step.gain, 1))
+    # While each step is far shorter than the last, this one is nearly all that is left.
+    brisk = (rate < 0.01) & (before.iterations < 8) & step.undamped
+    needed = allowed * jnp.where(brisk, jnp.minimum(1e-3 / rate, 1), allowed**0.55)
+    small = step.gain <= jnp.maximum(floor, needed * local.level.unit)
+    # On the way to an optimum at infinity the gain vanishes too, but the curvature with it.
+    drift = jnp.minimum(0.01, 0.03 * jnp.sqrt(allowed / rate))
+    steady = (jnp.abs(local.norms - before.local.norms) <= drift * local.norms).all()
+    # Damping that the objective asks for is no fault, while damping left over could hide a gain.
+    return small & ((step.undamped & steady) | ~trusted)

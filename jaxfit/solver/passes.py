@@ -14,13 +14,13 @@ from jax import Array
 from jaxfit.solver.diagnosis import certify, diagnose
 from jaxfit.solver.linalg import norm, outer_square
 from jaxfit.solver.local import clip
-from jaxfit.solver.newton import minimize
+from jaxfit.solver.newton import End, Expand, minimize
 from jaxfit.solver.problem import Diagnosis, Problem
 from jaxfit.solver.runaway import runs_away
 from jaxfit.solver.status import Status
 from jaxfit.solver.sums import once
 
-# A tile waits for its slowest fit, so the fast pass runs in rounds: each gathers those that are
+# A tile waits for its slowest fit, so a descent runs in rounds: each gathers those that are
 # left, and may take twice the iterations that they have had, plus this many.
 _ROUND = 12
 _FAST_ITERATIONS = 150
@@ -83,21 +83,19 @@ def guess(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
 
 def fast(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
     """One round of Newton's method on the plain curvature. It settles regular fits only."""
-    limit = jnp.where(problem.status == Status.OK, 2 * state.iterations + _ROUND, 0)
-    end = minimize(problem.expand, state.params, problem.box, jnp.minimum(limit, _FAST_ITERATIONS))
+    end, straggles = _one_round(problem, problem.expand, state, _FAST_ITERATIONS)
     diagnosis = certify(problem, end)
     state, report = conclude(problem, plan, state, diagnosis, end.iterations)
-    straggles = (end.iterations == limit) & ~diagnosis.weak.any()
-    retry = jnp.where(straggles, Pass.FAST, Pass.CAREFUL)
+    retry = jnp.where(straggles & ~diagnosis.weak.any(), Pass.FAST, Pass.CAREFUL)
     failed = state.status == Status.NOT_CONVERGED
     return state._replace(next=jnp.where(failed, retry, state.next)), report
 
 
 def careful(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
-    """Newton's method on a factored curvature, with the full diagnosis."""
-    limit = jnp.where(problem.status == Status.OK, _CAREFUL_ITERATIONS, 0)
-    end = minimize(problem.factor, state.params, problem.box, limit)
-    return conclude(problem, plan, state, diagnose(problem, end), end.iterations)
+    """One round of Newton's method on a factored curvature, with the full diagnosis."""
+    end, straggles = _one_round(problem, problem.factor, state, _CAREFUL_ITERATIONS)
+    state, report = conclude(problem, plan, state, diagnose(problem, end), end.iterations)
+    return state._replace(next=jnp.where(straggles, Pass.CAREFUL, state.next)), report
 
 
 def direct(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
@@ -186,6 +184,14 @@ def conclude(
     root = once(jnp.where(determined[:, None], root, jnp.nan))
     report = {"stderr": norm(root), "cov": outer_square(root), **problem.statistics(params, level)}
     return state._replace(next=jnp.where(attempted, following, Pass.DONE)), report
+
+
+def _one_round(problem: Problem, expand: Expand, state: State, longest: int) -> tuple[End, Array]:
+    """Descend, and say whether another round is due. A round of `longest` iterations is the last."""
+    due = 2 * state.iterations + _ROUND
+    limit = jnp.where(problem.status == Status.OK, jnp.minimum(due, longest), 0)
+    end = minimize(expand, state.params, problem.box, limit)
+    return end, (end.iterations == due) & ~end.converged
 
 
 def _after_search(problem: Problem, plan: Plan, state: State) -> Array:

@@ -6,7 +6,7 @@ from jax import Array
 
 from jaxfit.solver.linalg import epsilon
 from jaxfit.solver.local import Box, clip
-from jaxfit.solver.newton import minimize, resolution
+from jaxfit.solver.newton import minimize, resolution, tolerance
 from jaxfit.solver.problem import Problem
 
 _ITERATIONS = 60
@@ -31,10 +31,11 @@ def runs_away(problem: Problem, params: Array, origin: Array, weak: Array) -> Ar
         start = clip(start, box)
         held = Box(jnp.where(farthest, start, box.lower), jnp.where(farthest, start, box.upper))
         end = minimize(problem.factor, start, held, _ITERATIONS)
-        return end.local.level.value, resolution(end.local, end.params), end.local.norms
+        level = end.local.level
+        slack = resolution(end.local, end.params) + 100 * tolerance(params.dtype) * level.unit
+        return level.value, slack, end.local.norms
 
     values, slack, norms = jax.vmap(profile)(params + moves)
-    jax.debug.print("{} {} {} {}", values, slack, params + moves, weak)
     worse = ~(values - values[0] <= slack + slack[0])
     open_ahead = (clip(params + moves[3], box) == params + moves[3]).all()
     # A density that collapses onto a point has no way ahead, but its curvature gives it away.

@@ -26,10 +26,22 @@ def once(values: Any) -> Any:
 
 
 def total(array: Array, axis: int = -1) -> Array:
-    """A sum over parameters. For an axis so short, XLA's reduction is far slower than adding."""
-    if not 0 < array.shape[axis] <= FEW_PARAMETERS + 2:
-        return array.sum(axis)
-    return reduce(lax.add, jnp.unstack(array, axis=axis))
+    """A sum along one axis. Where some axis is short, XLA's own is up to thirty times slower."""
+    return _reduce(array, axis % array.ndim, lax.add, 0)
+
+
+def greatest(array: Array) -> Array:
+    """The maximum along the last axis, likewise."""
+    return _reduce(array, array.ndim - 1, lax.max, -np.inf)
+
+
+def _reduce(array: Array, axis: int, combine: Callable, neutral: float) -> Array:
+    short = FEW_PARAMETERS + 2
+    if 0 < array.shape[axis] <= short:
+        return reduce(combine, jnp.unstack(array, axis=axis))
+    if (array.ndim, axis) == (2, 1) and len(array) <= short:
+        return jnp.stack(_fold(_padded(list(array), neutral), combine, neutral))
+    return lax.reduce(array, np.array(neutral, array.dtype), combine, (axis,))
 
 
 def sums(terms: Sequence[Array]) -> list[Array]:
@@ -60,8 +72,16 @@ def symmetric(triangle: Sequence[Array]) -> Array:
     return once(jnp.stack(entries)).reshape(size, size)
 
 
+def _fold_of(length: int) -> int:
+    """How many times to fold a vector, so that if possible whole SIMD registers are left."""
+    return next(
+        (fold for fold in range(FOLD, FOLD // 2, -1) if length % (4 * fold) == 0),
+        4 if length == 16 else FOLD,
+    )
+
+
 def _padded(vectors: Sequence[Array], neutral: float) -> list[Array]:
-    extra = -len(vectors[0]) % FOLD
+    extra = -len(vectors[0]) % _fold_of(len(vectors[0]))
     return [jnp.pad(v, (0, extra), constant_values=neutral) if extra else v for v in vectors]
 
 
@@ -75,7 +95,7 @@ def _fold(terms: list[Array], combine: Callable, neutral: float) -> list[Array]:
         return results
 
     while True:
-        terms = together([term.reshape(FOLD, -1) for term in terms])
+        terms = together([term.reshape(_fold_of(len(term)), -1) for term in terms])
         # Folding again also keeps the rounding of a long sum small.
         if len(terms[0]) <= 4 * FOLD:
             return together(terms)
