@@ -37,12 +37,18 @@ def split(arguments: Any) -> tuple[list[Any], Any, tuple[bool, ...]]:
     return leaves, structure, tuple(isinstance(leaf, Rows) for leaf in leaves)
 
 
-def over_tile(function: Callable, structure: Any, varying: tuple[bool, ...]) -> Callable:
+def over_tile(function: Callable, structure: Any, varying: tuple[bool, ...], tile: int) -> Callable:
     """The function of flat leaves, of which the varying ones have a leading axis of datasets."""
-    return jax.vmap(
-        lambda *leaves: function(*jax.tree.unflatten(structure, leaves)),
-        in_axes=tuple(0 if flag else None for flag in varying),
-    )
+
+    def flat(*leaves: jax.Array) -> Any:
+        return function(*jax.tree.unflatten(structure, leaves))
+
+    def alone(*leaves: jax.Array) -> Any:
+        inputs = (leaf[0] if flag else leaf for leaf, flag in zip(leaves, varying, strict=True))
+        return jax.tree.map(lambda out: out[None], flat(*inputs))
+
+    # vmap would double the time spent tracing.
+    return alone if tile == 1 else jax.vmap(flat, tuple(0 if flag else None for flag in varying))
 
 
 @lru_cache(maxsize=128)
@@ -58,7 +64,7 @@ def compile_chunk(
 
     One kernel thus serves any number of datasets.
     """
-    run_tile = over_tile(function, structure, varying)
+    run_tile = over_tile(function, structure, varying, tile)
 
     def kernel(used: jax.Array, *leaves: jax.Array) -> Any:
         def read(index: Any) -> list[jax.Array]:
@@ -94,7 +100,7 @@ def map_traced(function: Callable, arguments: Any, count: int, row_bytes: int) -
     leaves, structure, varying = split(arguments)
     stacks = [leaf.stack() for leaf in leaves if isinstance(leaf, Rows)]
     tile = min(tile_size(row_bytes, count), count)
-    run_tile = over_tile(function, structure, varying)
+    run_tile = over_tile(function, structure, varying, tile)
 
     def run(parts: list[jax.Array]) -> Any:
         rest = iter(parts)

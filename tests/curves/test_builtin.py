@@ -1,0 +1,110 @@
+"""Each nonlinear built-in, with no start, on random truths in mixed units."""
+
+import numpy as np
+import pytest
+from numpy import exp, pi, sin
+from numpy.testing import assert_allclose
+from scipy.special import voigt_profile
+from support import quietly
+
+import jaxfit as jf
+
+COUNT = 200
+SIZE, LEVEL, CENTRE, ANGLE = (1, 9), (-5, 5), (2, 8), (-pi, pi)
+# Each formula, written out again, with the ranges of its parameters in canonical form.
+MODELS = {
+    "power": (lambda x, A, B: A * x**B, [SIZE, (-3, 3)]),
+    "sinusoid": (lambda x, A, B, C, D: A * sin(B * x + C) + D, [SIZE, (0.7, 12), ANGLE, LEVEL]),
+    "exponential": (lambda x, A, B: A * B**x, [SIZE, (0.4, 2.5)]),
+    "natural_exponential": (lambda x, A, B: A * exp(B * x), [(-9, -1), (-1, 1)]),
+    "gaussian": (
+        lambda x, A, B, C, D: A * exp(-((x - B) ** 2) / C**2) + D,
+        [LEVEL, CENTRE, (0.4, 2), LEVEL],
+    ),
+    "normalized_gaussian": (
+        lambda x, S, M: exp(-((x - M) ** 2) / (2 * S**2)) / (S * np.sqrt(2 * pi)),
+        [(0.3, 3), CENTRE],
+    ),
+    "logistic": (lambda x, A, B, C: A / (1 + exp(-B * x + C)), [SIZE, (1, 2), (3, 8)]),
+    "weibull": (
+        lambda x, a, b, c: c * (x / a) ** (b - 1) * exp(-((x / a) ** b)),
+        [CENTRE, (1, 5), SIZE],
+    ),
+    "exponential_decay": (
+        lambda x, amplitude, tau, offset: amplitude * exp(-x / tau) + offset,
+        [LEVEL, (0.5, 8), LEVEL],
+    ),
+    "double_exponential": (
+        lambda x, amplitude1, tau1, amplitude2, tau2, offset: (
+            amplitude1 * exp(-x / tau1) + amplitude2 * exp(-x / tau2) + offset
+        ),
+        [(5, 9), (0.3, 0.5), (2, 4), (3, 4), LEVEL],
+    ),
+    "michaelis_menten": (lambda x, vmax, km: vmax * x / (km + x), [SIZE, (0.2, 10)]),
+    "dose_response": (
+        lambda x, bottom, top, ec50, hill: bottom + (top - bottom) / (1 + (ec50 / x) ** hill),
+        [LEVEL, (20, 90), (1, 4), (-4, -1.5)],
+    ),
+    "lorentzian": (
+        lambda x, height, center, hwhm, offset: height / (1 + ((x - center) / hwhm) ** 2) + offset,
+        [LEVEL, CENTRE, (0.3, 2), LEVEL],
+    ),
+    "voigt": (
+        lambda x, area, center, sigma, gamma, offset: (
+            area * voigt_profile(x - center, sigma, gamma) + offset
+        ),
+        [SIZE, (4, 6), (0.4, 0.7), (0.2, 0.4), LEVEL],
+    ),
+    "damped_sinusoid": (
+        lambda x, amplitude, decay, omega, phase, offset: (
+            amplitude * exp(-decay * x) * sin(omega * x + phase) + offset
+        ),
+        [SIZE, (0.05, 0.6), (2, 10), ANGLE, LEVEL],
+    ),
+    "gaussian_2d": (
+        lambda x, amplitude, x0, y0, sigma, offset: (
+            amplitude * exp(-((x["x"] - x0) ** 2 + (x["y"] - y0) ** 2) / (2 * sigma**2)) + offset
+        ),
+        [LEVEL, (2, 5), (2, 5), (0.8, 1.8), LEVEL],
+    ),
+}
+POSITIVE = {"S", "hwhm", "sigma", "omega"}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_fits_as_well_as_the_truth_in_any_units(name):
+    function, ranges = MODELS[name]
+    rng = np.random.default_rng(0)
+    # Uneven, and in no order.
+    x = rng.permuted(np.linspace(0.2, 10, 64) + rng.uniform(-0.07, 0.07, (COUNT, 64)), axis=1)
+    # B^x cannot hold a B for tiny units of x, and a density's units follow from those of x.
+    x_unit = 10 ** rng.uniform(-2 if name == "exponential" else -9, 9, (COUNT, 1))
+    y_unit = 1 / x_unit if name == "normalized_gaussian" else 10 ** rng.uniform(-9, 9, (COUNT, 1))
+    scaled = x * x_unit
+    if name == "gaussian_2d":
+        x = dict(zip("xy", np.divmod(np.arange(64.0), 8), strict=True))
+        scaled = {key: value * x_unit for key, value in x.items()}
+    truth = function(x, *(rng.uniform(*ends, (COUNT, 1)) for ends in ranges)) * y_unit
+    y = truth + 0.02 * np.ptp(truth, axis=1, keepdims=True) * rng.standard_normal(truth.shape)
+
+    with quietly():
+        fit = jf.fit_curve(name, scaled, y)
+
+    assert (fit.rss <= ((y - truth) ** 2).sum(axis=1)).mean() >= 0.995
+    assert fit.ok.mean() >= 0.98
+    params = {key: value[:, None] for key, value in fit.params.items()}
+    assert fit.names == function.__code__.co_varnames[1:]
+    assert_allclose(
+        ((y - function(scaled, **params)) ** 2).sum(axis=1)[fit.ok], fit.rss[fit.ok], 1e-5
+    )
+    assert_canonical(name, fit[fit.ok].params)
+
+
+def assert_canonical(name, params):
+    extra = {"gaussian": "C", "sinusoid": "AB", "damped_sinusoid": ["amplitude"]}.get(name, "")
+    for key in POSITIVE.union(extra) & params.keys():
+        assert (params[key] > 0).all(), key
+    if "sinusoid" in name:
+        assert (np.abs(params.get("phase", params.get("C"))) <= pi).all()
+    for low, high in (("tau1", "tau2"), ("bottom", "top")):
+        assert low not in params or (params[low] < params[high]).all()

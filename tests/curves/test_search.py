@@ -1,0 +1,103 @@
+"""Custom models without start values."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from support import PEAK, X, assert_close, assert_same_fit, peak, peaks, quietly
+
+import jaxfit as jf
+
+T = np.linspace(0, 10, 64)
+CUSTOM = {
+    "a*exp(-(x/t)^b) + c": (
+        lambda a, t, b: a * np.exp(-((T / t) ** b)) + 1,
+        [(1, 9), (1, 6), (0.6, 3)],
+    ),
+    "1/(a + b*x + c*x^2)": (
+        lambda a, b, c: 1 / (a + b * T + c * T**2),
+        [(0.5, 2), (0.05, 1), (0.01, 0.3)],
+    ),
+    "a*sin(2*pi*x/period + p) + b*x": (
+        lambda w, p, b: 2 * np.sin(w * T + p) + b * T,
+        [(1, 14), (-4, 4), (-1, 1)],
+    ),
+}
+
+
+def noisy(truth, rng):
+    y = truth + 0.02 * np.ptp(truth, axis=-1, keepdims=True) * rng.standard_normal(truth.shape)
+    return y, ((y - truth) ** 2).sum(axis=-1)
+
+
+@pytest.mark.parametrize("model", CUSTOM)
+def test_fits_as_well_as_the_truth_in_any_units(model):
+    rng, (function, ranges) = np.random.default_rng(0), CUSTOM[model]
+    x_unit, y_unit = 10 ** rng.uniform(-9, 9, (2, 300, 1))
+    y, squares = noisy(function(*(rng.uniform(*ends, (300, 1)) for ends in ranges)) * y_unit, rng)
+    with quietly():
+        fit = jf.fit_curve(model, T * x_unit, y)
+    assert (fit.rss <= squares).mean() >= 0.99
+    if "period" in model:
+        params = fit[fit.ok].params
+        assert (params["a"] > 0).all()
+        assert (params["period"] > 2 * T[1] * x_unit[fit.ok, 0]).all()
+        assert (np.abs(params["p"]) <= np.pi).all()
+
+
+def test_a_mixed_batch_gets_the_answers_that_its_datasets_get_alone():
+    rng = np.random.default_rng(0)
+    a, mu, s = (rng.uniform(*ends, (1500, 1)) for ends in [(-5, 5), (-4, 4), (0.2, 1.5)])
+    # A few datasets are unlike any that the first searches are likely to meet.
+    a[::250], s[::250] = 1e6, 0.12
+    y, squares = noisy(peak(X, a, mu, s, 1), rng)
+    fit = jf.fit_curve(PEAK, X, y)
+    assert (fit.rss <= squares).all()
+    assert (fit.params["s"] > 0).all()
+    # So few datasets are each searched on their own.
+    assert_same_fit(fit[::25], jf.fit_curve(PEAK, X, y[::25]), 1e-6)
+
+
+def test_starts_are_respected_unless_a_search_is_asked_for():
+    y = peak(X, 2, -3, 0.4, 0) + peak(X, 4, 3, 0.4, 0) + peaks(2, noise=0.02) - peaks(noise=0)
+    nowhere = np.full(2, np.nan)
+    # One dataset has every start, and the other only a centre.
+    start = {"a": [2, np.nan], "mu": -2.9, "s": [-0.5, np.nan], "c": [0, np.nan]}
+    fit = jf.fit_curve(PEAK, X, y, start=start)
+    assert_allclose(fit.params["mu"], -3, atol=0.05)
+    assert list(np.sign(fit.params["s"])) == [-1, 1]
+    assert_allclose(
+        jf.fit_curve(PEAK, X, y, start=start | {"mu": nowhere, "s": nowhere}).params["mu"],
+        3,
+        atol=0.05,
+    )
+    full = {"a": 2, "mu": -2.9, "s": 0.5, "c": 0}
+    assert_allclose(jf.fit_curve(PEAK, X, y[0], start=full, search=True).params["mu"], 3, atol=0.05)
+
+
+def test_two_peaks_on_a_line_come_in_order():
+    rng = np.random.default_rng(0)
+    y, squares = noisy(
+        peak(X, 2, 2, 0.5, 1) + peak(X, 3, -1.5, 0.4, 0) + 0.2 * X + np.zeros((20, 1)), rng
+    )
+    fit = jf.fit_curve("gaussian + gaussian + linear", X, y)
+    assert (fit.rss <= squares).all()
+    expected = {
+        **{"gaussian1_A": 3, "gaussian1_B": -1.5, "gaussian1_C": 0.4 * 2**0.5},
+        **{"gaussian2_A": 2, "gaussian2_B": 2, "gaussian2_C": 0.5 * 2**0.5},
+        **{"linear_A": 0.2, "linear_B": 1},
+    }
+    assert fit.names == tuple(expected)
+    assert_close(fit.params, expected, 0.12)
+
+
+def test_a_long_dataset_with_many_cycles_within_bounds():
+    rng = np.random.default_rng(0)
+    x = np.sort(rng.uniform(0, 100, 8000))
+    y = 2 * np.cos(61.7 * x + 1) + rng.normal(0, 1, len(x))
+    fit = jf.fit_curve("a*cos(w*x + p)", x, y, bounds={"a": (None, 0), "w": (0, 500)})
+    assert_close(fit.params, {"a": -2, "w": 61.7}, 0.02)
+
+
+def test_search_false_needs_starts():
+    with pytest.raises(ValueError, match="search=False needs start values for 'mu', 's'"):
+        jf.fit_curve(PEAK, X, peaks(), search=False)
