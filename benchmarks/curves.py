@@ -1,4 +1,4 @@
-"""The simulated curves that several benchmarks fit, and the scipy loop that they are held against."""
+"""The simulated curves that several benchmarks fit, and the scipy loop to hold them against."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -26,7 +26,7 @@ def robust(loss):
 
 
 def quantile(tau):
-    """scipy has no exact solver for a nonlinear model; Nelder-Mead comes close. Objectives are compared."""
+    """scipy has no exact solver here; Nelder-Mead comes close. Objectives are compared."""
 
     def peer(y, start, fit):
         def objective(p):
@@ -56,7 +56,7 @@ def measure(name, y, starts, peer, **options):
     fits = list(ours.result[:LOOPED])
     theirs = timed(lambda: list(map(peer, y, starts, fits)), 1)
     if options.get("loss") in ("absolute", "quantile"):
-        # A nonlinear model can have two optima a hair apart, of which either method may find the worse.
+        # A nonlinear model can have two optima a hair apart; either method may find the worse.
         assert np.mean(np.array(theirs.result) <= 1 + 1e-9) >= 0.98
         assert max(theirs.result) < 1.001
     else:

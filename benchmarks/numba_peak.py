@@ -10,7 +10,7 @@ jit = numba.njit(fastmath=True, error_model="numpy", inline="always")
 
 @jit
 def exponentiate(values, bits):
-    """exp in place for arguments up to zero, in a form that vectorises where the C library's does not."""
+    """exp in place for arguments up to zero. Unlike the C library's, it vectorises."""
     powers = bits.view(np.float64)
     for i in range(len(values)):
         z = max(values[i], -700.0)

@@ -13,7 +13,13 @@ from jaxfit.curves.model import ModelLike, resolve
 from jaxfit.curves.options import Noise
 from jaxfit.curves.robust import ROBUST
 from jaxfit.curves.strategy import run_curves
-from jaxfit.distributions.call import likelihood_job, read_observations, sample_job, trace_loglik
+from jaxfit.distributions.call import (
+    check_positive,
+    likelihood_job,
+    read_observations,
+    sample_job,
+    trace_loglik,
+)
 from jaxfit.distributions.families import FAMILIES
 from jaxfit.distributions.sample import trace_family
 from jaxfit.inference.estimates import Estimates
@@ -88,17 +94,22 @@ def fit_curve(
     arrays = {**predictors, "y": y, "sigma": sigma, "weights": None if noise.y_power else weights}
     datasets = read_datasets(arrays, "y")
     extras = noise.extras(datasets)
+    trace = partial(formula.trace, example=datasets.example(predictors))
 
     def solve_with(noise: Noise, start: ByName, search: bool | None) -> tuple[Estimates, Kind]:
         parameters = read_parameters(
             formula.names, datasets.shape, start, bounds, fixed, formula.limits
         )
         job = partial(curve_job, formula, tuple(predictors), noise, search, datasets, parameters)
-        task = Task(
-            datasets, parameters, formula.trace, job, run_curves, extras, covariance is None
-        )
+        task = Task(datasets, parameters, trace, job, run_curves, extras, covariance is None)
         estimates, traced = solve(task, dtype, progress)
-        curve = FittedCurve(formula, traced, max(datasets.longest, 1), estimates.values.dtype)
+        curve = FittedCurve(
+            formula,
+            traced,
+            max(datasets.longest, 1),
+            estimates.values.dtype,
+            "centred" in estimates.statistics,
+        )
         estimates_noise = not absolute_sigma and errors != "poisson"
         return estimates, Kind(formula.title, parameters.layout, (), estimates_noise, curve)
 
@@ -150,6 +161,8 @@ def fit_distribution(
         {"sample": sample, "right_censored": censored, "weights": weights}, "sample"
     )
     parameters = read_parameters(chosen.names, datasets.shape, start, bounds, fixed, chosen.limits)
+    check_positive(chosen, fixed, "fixed")
+    check_positive(chosen, start, "start")
     job = partial(sample_job, chosen, bool(bounds), search, datasets, parameters)
     task = Task(datasets, parameters, lambda _: trace_family(chosen, censored is not None), job)
     return _finish(

@@ -133,7 +133,7 @@ class Fit:
 
     @property
     def rss(self) -> Any:
-        """The weighted sum of squared residuals, on the scale of `errors`. For counts, the deviance."""
+        """The weighted sum of squared residuals on the scale of `errors`, or the deviance."""
         return self._statistic("rss")
 
     @property
@@ -162,14 +162,12 @@ class Fit:
         """y less the curve, unweighted, in the shape of y."""
         curve = self._curve("residuals")
         if self._data is None:
-            raise ValueError(
-                "this fit has crossed a JAX transformation, which drops its data: use y - fit.predict(x)"
-            )
-        return curve.residuals(self._data.datasets().take(self._rows), self._estimates.values)
+            raise ValueError("a fit drops its data in a JAX transformation: use y - fit.predict(x)")
+        return curve.residuals(self._data.datasets().take(self._rows), self._curve_params)
 
     def predict(self, x: Any) -> Any:
         """The fitted curves at x, whose last axis holds the points and whose others broadcast."""
-        return self._curve("predict").predict(x, self._estimates.values)
+        return self._curve("predict").predict(x, self._curve_params)
 
     def confint(self, level: float = 0.95, method: str = "wald") -> dict[str, tuple[Any, Any]]:
         """Confidence intervals, as {name: (lower, upper)}.
@@ -222,6 +220,10 @@ class Fit:
     @property
     def _estimated(self) -> int:
         return len(self._kind.layout.free) + self._kind.estimates_noise
+
+    @property
+    def _curve_params(self) -> Any:
+        return self._estimates.statistics.get("centred", self._estimates.values)
 
     def _by_name(self, array: Any) -> dict[str, Any]:
         return {name: array[..., index][()] for index, name in enumerate(self.names)}

@@ -48,7 +48,7 @@ class Rows:
         return self.array[np.unravel_index(flat, shape)]
 
     def load(self, rows: Selection, tile: int, capacity: int) -> np.ndarray:
-        """A chunk of `capacity` rows. The last real row fills its tile; later tiles are not read."""
+        """A chunk of `capacity` rows. The last real row fills its tile; the rest is unread."""
         taken = self.take(rows)
         shape = (capacity, *self.row_shape)
         if taken.shape == shape:

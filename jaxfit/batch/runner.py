@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxfit.batch.rows import Rows, Selection
+from jaxfit.batch.rows import Selection
 from jaxfit.batch.tiles import CHUNK_TILES, compile_chunk, split, tile_size
 
 
@@ -54,7 +54,7 @@ def run_chunks(
         for leaf, flag in zip(leaves, varying, strict=True)
     )
     kernel = compile_chunk(function, structure, varying, types, tile, tiles)
-    wide = jax.config.jax_enable_x64
+    dtype = jax.dtypes.canonicalize_dtype(float)
 
     def run(part: range | np.ndarray) -> None:
         chosen = slice(part.start, part.stop) if isinstance(part, range) else part
@@ -62,7 +62,7 @@ def run_chunks(
             leaf.load(chosen, tile, tile * tiles) if flag else leaf
             for leaf, flag in zip(leaves, varying, strict=True)
         ]
-        with precision(np.float64 if wide else np.float32):
+        with precision(dtype):
             outputs = kernel(np.int32(-(-len(part) // tile)), *inputs)
         store(chosen, jax.tree.map(lambda out: np.asarray(out)[: len(part)], outputs))
 

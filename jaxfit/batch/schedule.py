@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +31,8 @@ class Description(Protocol):
     def __call__(self, data: Any) -> Problem: ...
 
 
-class Job(NamedTuple):
+@dataclass(frozen=True)
+class Job:
     """A batch of datasets of one padded length."""
 
     description: Description
@@ -99,7 +100,7 @@ class Solution:
             whole[rows] = part
         for name, part in report.items():
             self.report[name][rows] = part
-        self._progress.add(np.count_nonzero(state.next == Pass.DONE))
+        self._progress.add(int((state.next == Pass.DONE).sum()))
 
 
 def solve_traced(job: Job) -> tuple[State, Report]:

@@ -20,7 +20,7 @@ _MOST_ROWS = 512
 # Tiles in one call from Python: enough to hide the cost of the call, few enough for Ctrl-C.
 CHUNK_TILES = 64
 # The solver marks with barriers what should be computed once. JAX 0.10 would drop them early.
-_OPTIONS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+_OPTIONS: dict[str, str | bool] = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 
 
 def tile_size(row_bytes: int, count: int) -> int:

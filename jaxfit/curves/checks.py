@@ -59,7 +59,7 @@ def residual_pattern(outline: Outline, residuals: Array, size: int, waves: bool)
 
 
 def is_near(outline: Outline, squares: Array) -> Array:
-    """Whether a start with this sum of squares leaves little but the noise, as neighbours show it."""
+    """Whether a start with this sum of squares leaves little but point-to-point noise."""
     steps = outline.root * (outline.neighbours(outline.y, 1) - outline.y)
     noise, spread = sums([steps**2 / 2, (outline.root * outline.centred) ** 2])
     return squares <= _NEAR * spread + jnp.minimum(1.5 * noise, 0.3 * spread)

@@ -13,6 +13,7 @@ from jaxfit.curves.structure import Structure, structure_of
 from jaxfit.expressions.derivatives import jacobian
 from jaxfit.expressions.elementary import log
 from jaxfit.expressions.program import Program
+from jaxfit.inputs.arrays import namespace
 from jaxfit.inputs.dataset import Dataset, Rule, common_rules, present
 from jaxfit.inputs.parameters import Layout
 
@@ -74,6 +75,20 @@ class Setting:
                 "is negative, and no count is. Fit raw counts, with the background in the model."
             )
             rules.append(Rule("y", y < 0, message))
+        for name in self.predictors:
+            x = points[name]
+            if not self.program.pointwise:
+                message = (
+                    "is missing, but this model uses all of x at once. Give x, and mark y as NaN."
+                )
+                rules.append(Rule(name, x != x, message, always=True))
+            if x.dtype == np.float32:
+                xp = namespace(x)
+                span = xp.where(x == x, x, -np.inf).max() - xp.where(x == x, x, np.inf).min()
+                message = (
+                    "is too far from zero for float32 to tell the points apart. Subtract an origin."
+                )
+                rules.append(Rule(name, (span > 0) & (abs(x) > 1e4 * span), message))
         return rules
 
 

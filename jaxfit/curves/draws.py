@@ -54,7 +54,7 @@ class Drawer:
         """Values for the nonlinear parameters that are NaN in `given`, from their uniforms."""
         outputs = [site for site in self.sites if site.kind == Kind.OUTPUT]
         if not outputs:
-            return self._settle(given, choices, None)
+            return self._settle(given, choices, jnp.ones((), given.dtype))
         # Parameters such as those of 1 / (a + b x) share one scale, which only y can tell.
         index, probes = self.structure.nonlinear.index(outputs[0].param), self._probes(choices[0])
 
@@ -66,7 +66,7 @@ class Drawer:
         size = _power_law(heights, self._height * _log_uniform(choices[index, 1], 0.3, 3))
         return self._settle(given, choices, size)
 
-    def _settle(self, given: Array, choices: Array, size: Array | None) -> Array:
+    def _settle(self, given: Array, choices: Array, size: Array) -> Array:
         values = jnp.ones_like(given)
         for site in self.sites:
             index = self.structure.nonlinear.index(site.param)
@@ -75,7 +75,7 @@ class Drawer:
                 size * _sign(own[2], 0.25)
                 if site.kind == Kind.OUTPUT
                 else self._at(site, values, own)
-            )  # type: ignore[operator]
+            )
             value = jnp.where(jnp.isfinite(value), value, self._blind(own))
             value = jnp.where(
                 jnp.isnan(given[index]), self._inside(value, site.param, own[1]), given[index]
@@ -104,7 +104,7 @@ class Drawer:
         odd = (terms[0] * terms[2] < 0).any()
         stretch = _log_uniform(amount, 0.2, self.outline.count)
 
-        def unlink(size: Array, sign: Array) -> Array:
+        def unlink(size: Array, sign: Array | int) -> Array:
             signed = size * jnp.where(odd, sign, 1)
             return {None: signed, "exp": log(size), "log": exp(signed)}[site.link]
 
@@ -143,7 +143,7 @@ class Drawer:
         )
 
     def _blind(self, choices: Array) -> Array:
-        """A value of the size of x, its inverse, y or one, for a parameter that nothing explains."""
+        """A value of the size of x, its inverse, y or one, for a parameter with no site."""
         span, x = self._high - self._low, self.outline.x[self._probes(choices)[2]]
         size = _log_uniform(choices[1], 0.02, 5) * _sign(choices[2], 0.2)
         options = jnp.stack([span * size, 0.2 / (span * size), self._height * size, 2 * size, x])
@@ -182,7 +182,7 @@ class Drawer:
 
 
 def _around(meets: Array, choices: Array, count: Array) -> tuple[Array, Array]:
-    """(size, sign) of a value that meets the other term in the data, beyond them, or is just as big."""
+    """(size, sign) for meeting the other term within the data or beyond, or being as big."""
     first, last, chosen = meets[:3]
     _, amount, side, mode = choices[:_CHOICES]
     within = chosen + (amount - 0.5) * (last - first) / count

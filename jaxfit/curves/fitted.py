@@ -1,5 +1,6 @@
 """What a finished fit keeps in order to evaluate its curve."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,11 +9,14 @@ import numpy as np
 
 from jaxfit.batch.runner import map_rows, precision
 from jaxfit.batch.tiles import map_traced
+from jaxfit.curves.linear import centred_values
 from jaxfit.curves.model import Formula
 from jaxfit.expressions.program import Program, Traced
 from jaxfit.inputs.arrays import Ragged, is_traced, namespace, numbers_or_ragged
 from jaxfit.inputs.dataset import rows_of
 from jaxfit.inputs.datasets import Datasets, label_arrays, read_datasets
+
+_CHANGED = "the model function, or a value that it uses, has changed since the fit"
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,25 @@ class FittedCurve:
     traced: Traced = field(repr=False)
     length: int
     dtype: Any
+    centred: bool
+    """Whether it is a polynomial, whose `params` below are then its centred form."""
+
+    def __hash__(self) -> int:
+        return hash(self.traced.program)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, FittedCurve)
+            and (self.formula.keys, self.dtype, self.centred)
+            == (other.formula.keys, other.dtype, other.centred)
+            and (self.traced.program.pointwise or self.length == other.length)
+            and _same(self.traced, other.traced)
+        )
+
+    def __reduce__(self) -> tuple:
+        # JAX's operations cannot be pickled, so the model is traced again on arrival.
+        kept = _operations(self.traced), self.traced.consts
+        return _revive, (self.formula, *kept, self.length, self.dtype, self.centred)
 
     def predict(self, x: Any, params: Any) -> Any:
         """The curves of a batch of parameters at some x."""
@@ -90,7 +113,12 @@ class FittedCurve:
                 rows_of(params, group, datasets.shape, dtype),
                 consts,
             )
-            values = run(_Evaluate(program), arguments, group.count, group.width * dtype.itemsize)
+            values = run(
+                centred_values if self.centred else _Evaluate(program),
+                arguments,
+                group.count,
+                group.width * dtype.itemsize,
+            )
             if group.rows is None:
                 return values[:, : datasets.longest].reshape(*datasets.shape, datasets.longest)
             for row, curve in zip(group.rows, values, strict=True):
@@ -104,11 +132,30 @@ class FittedCurve:
         # The function must be traced again, which is right only if it still is what it was.
         with precision(self.dtype):
             now = self.formula.trace(self.length)
-        pairs = zip(now.consts, kept.consts, strict=False)
-        if now.program != kept.program or not all(
-            is_traced(a) or np.array_equal(a, b, equal_nan=True) for a, b in pairs
-        ):
-            raise RuntimeError(
-                "the model function, or a value that it uses, has changed since the fit"
-            )
+        if not _same(now, kept):
+            raise RuntimeError(_CHANGED)
         return self.formula.trace(length)
+
+
+def _same(one: Traced, other: Traced) -> bool:
+    pairs = zip(one.consts, other.consts, strict=False)
+    return one.program == other.program and all(
+        a is b if is_traced(a, b) else np.array_equal(a, b, equal_nan=True) for a, b in pairs
+    )
+
+
+def _operations(traced: Traced) -> str:
+    """A program in a form that is the same in every process."""
+    return re.sub(
+        r"0x[0-9a-f]+", "", repr([(n.op, n.args, n.detail) for n in traced.program.nodes])
+    )
+
+
+def _revive(
+    formula: Formula, operations: str, consts: tuple, length: int, dtype: Any, centred: bool
+) -> FittedCurve:
+    with precision(dtype):
+        traced = formula.trace(length)
+    if _operations(traced) != operations:
+        raise RuntimeError(_CHANGED)
+    return FittedCurve(formula, traced._replace(consts=consts), length, dtype, centred)

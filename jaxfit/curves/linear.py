@@ -9,9 +9,11 @@ from jax import Array, vmap
 from jaxfit.curves.curve import Curve
 from jaxfit.curves.squares import Squares, Survey
 from jaxfit.curves.structure import MOVES_VALUES, Structure
+from jaxfit.expressions.elementary import horner
 from jaxfit.expressions.rewrite import whole_exponent
 from jaxfit.inputs.dataset import broken
 from jaxfit.solver.linalg import back_substitute, norm, orthogonalize, rank_tolerance, reciprocal
+from jaxfit.solver.local import Level
 from jaxfit.solver.problem import Diagnosis
 from jaxfit.solver.status import Status
 from jaxfit.solver.sums import maxima, once, sums, total
@@ -19,6 +21,8 @@ from jaxfit.solver.sums import maxima, once, sums, total
 
 class Linear(Squares):
     """A problem that one step solves."""
+
+    _centred: Array | None = None
 
     def survey(self) -> Survey:
         """For a y taken to be complete, skip the checks on it: what is wrong will fail `solve`."""
@@ -41,17 +45,16 @@ class Linear(Squares):
         offset, columns = curve.slopes(curve.values, zeros)
         to_params = None
         if (powers := polynomial_powers(self.structure)) is not None:
-            columns, to_params = _centred_polynomial(curve, powers)
+            columns, to_params, axis = _centred_polynomial(curve, powers)
         matrix = jnp.stack([curve.whiten(column) for column in columns])
         shrink = reciprocal(norm(matrix))
-        # The second sweep makes the basis orthogonal to rounding, so that it can be applied to y alone.
+        # A second sweep makes the basis orthogonal to rounding, so it can be applied to y alone.
         basis, first = orthogonalize(matrix * shrink[:, None], len(matrix))
         basis, second = orthogonalize(basis, len(matrix))
         upper = second @ first
         root = shrink[:, None] * vmap(back_substitute, (None, 0), 1)(
             upper, jnp.eye(len(upper), dtype=upper.dtype)
         )
-        root = root if to_params is None else to_params @ root
 
         target = once(curve.whiten(curve.y - offset))
         shares = once(
@@ -60,6 +63,9 @@ class Linear(Squares):
         residuals = (target - total(shares[:, None] * basis, 0)) * (1 / self.size)
         level = self.level(sums([residuals**2])[0])
         params = total(root * shares)
+        if to_params is not None:
+            self._centred = jnp.concatenate([axis, params])
+            root, params = to_params @ root, total(to_params * params)
         regular = (jnp.diagonal(upper) > 1e3 * rank_tolerance(upper.dtype)).all()
         ok = regular & jnp.isfinite(level.value + total(params))
         if self.setting.complete:
@@ -70,41 +76,54 @@ class Linear(Squares):
             jnp.where(ok, params, 0), level, status, root * self.size, everywhere, ~everywhere
         )
 
+    def statistics(self, params: Array, level: Level) -> dict[str, Array]:
+        """With, for a polynomial, the form that `centred_values` takes."""
+        found, powers = super().statistics(params, level), polynomial_powers(self.structure)
+        if powers is None or len(powers) < 3:
+            return found
+        plain = jnp.array([0, 1, *(params[powers.index(k)] for k in range(len(powers)))])
+        return {**found, "centred": plain if self._centred is None else self._centred}
+
+
+def centred_values(inputs: list[Array], centred: Array, consts: tuple) -> Array:
+    """A fitted polynomial at x. Its coefficients in x itself may have lost every digit of that."""
+    middle, shrink, *coefficients = centred
+    return horner((inputs[0] - middle) * shrink, coefficients)
+
 
 @lru_cache(maxsize=128)
 def polynomial_powers(structure: Structure) -> tuple[int, ...] | None:
     """The power of x that each parameter multiplies, if the model is a whole polynomial."""
     program = structure.program
     # Each node as a list of terms (parameter or None, power of x), all with a coefficient of one.
-    forms: list[list[tuple[int | None, int]] | None] = []
+    # The list is empty for anything else.
+    forms: list[list[tuple[int | None, int]]] = []
     for index, node in enumerate(program.nodes):
         args = [forms[arg] for arg in node.args]
-        form = None
+        form: list[tuple[int | None, int]] = []
         if node.op == "input":
             form = [(None, 1)]
         elif node.op == "param":
-            form = [(param, 0) for param in structure.free_in(index)] or None
-        elif not all(args) or not args:
-            pass
-        elif node.op == "add":
-            form = args[0] + args[1]  # type: ignore[operator]
+            form = [(param, 0) for param in structure.free_in(index)]
+        elif node.op == "add" and all(args):
+            form = args[0] + args[1]
         elif node.op == "mul":
-            form = [(q if p is None else p, i + j) for p, i in args[0] for q, j in args[1]]  # type: ignore[union-attr]
-        elif node.op in ("integer_pow", "square") and len(args[0]) == 1:  # type: ignore[arg-type]
+            form = [(q if p is None else p, i + j) for p, i in args[0] for q, j in args[1]]
+        elif node.op in ("integer_pow", "square") and len(args[0]) == 1:
             exponent = 2 if node.op == "square" else whole_exponent(node)
-            form = [(p, i * exponent) for p, i in args[0]]  # type: ignore[union-attr]
+            form = [(p, i * exponent) for p, i in args[0]]
         elif node.op in MOVES_VALUES - {"neg"}:
             form = args[0]
-        forms.append(form if form and len(form) <= len(structure.linear) else None)
-    terms = dict(forms[program.output] or ())
+        forms.append(form if len(form) <= len(structure.linear) else [])
+    terms = dict(forms[program.output])
     whole = list(range(len(structure.linear)))
     if program.inputs > 1 or set(terms) != set(whole) or sorted(terms.values()) != whole:
         return None
     return tuple(terms[param] for param in whole)
 
 
-def _centred_polynomial(curve: Curve, powers: tuple[int, ...]) -> tuple[list[Array], Array]:
-    """Powers of x mapped onto [-1, 1], and the matrix from their coefficients to those of x.
+def _centred_polynomial(curve: Curve, powers: tuple[int, ...]) -> tuple[list[Array], Array, Array]:
+    """Powers of x mapped onto [-1, 1], what turns their coefficients into x's, and the map.
 
     Powers of calendar years are parallel to twelve digits; these are not.
     """
@@ -116,4 +135,8 @@ def _centred_polynomial(curve: Curve, powers: tuple[int, ...]) -> tuple[list[Arr
         [math.comb(k, j) * (-middle * shrink) ** max(k - j, 0) * shrink**j for k in degrees]
         for j in powers
     ]
-    return [((x - middle) * shrink) ** k for k in degrees], jnp.array(expansion)
+    return (
+        [((x - middle) * shrink) ** k for k in degrees],
+        jnp.array(expansion),
+        jnp.stack([middle, shrink]),
+    )

@@ -8,9 +8,10 @@ from functools import lru_cache
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxfit.curves.builtin import BUILTINS
-from jaxfit.expressions.parser import parse
+from jaxfit.expressions.parser import MAX_LENGTH, parse
 from jaxfit.expressions.program import Traced, trace
 from jaxfit.expressions.user import UserFunction, flatten, trace_user
 from jaxfit.inputs.datasets import Keys
@@ -33,7 +34,7 @@ class Model:
         elif isinstance(model, str):
             self.terms = _split(model)
         elif callable(model):
-            self.terms = (model,)
+            self.terms = (model.pyfunc if isinstance(model, np.vectorize) else model,)
         else:
             raise TypeError(
                 "the model must be a built-in name, an expression or a function, "
@@ -111,12 +112,12 @@ class Formula:
         first, *rest = (term(x, values) for term in self.terms)
         return sum(rest, first)
 
-    def trace(self, length: int) -> Traced:
+    def trace(self, length: int, example: list[np.ndarray] | None = None) -> Traced:
         """The program for datasets of a length, in the present precision."""
         if all(isinstance(term.source, str) for term in self.terms):
             return _trace_text(self, jnp.result_type(float))
         users = [term.source for term in self.terms if isinstance(term.source, UserFunction)]
-        traced = trace_user(self, users, self.keys, len(self.names), length)
+        traced = trace_user(self, users, self.keys, len(self.names), length, example)
         if traced.shape not in ((), (1,), (length,)):
             raise ValueError(
                 f"the model returns shape {traced.shape} for {length} points. Write it for one "
@@ -133,18 +134,21 @@ def _trace_text(formula: Formula, dtype: Any) -> Traced:
 def resolve(model: ModelLike, keys: Keys, start: Any, fixed: Any) -> Formula:
     """Name the parameters of a model for these predictors."""
     model = Model(model)
-    builtins = [t for t in model.terms if isinstance(t, str) and t in BUILTINS]
-    offsets = [i for i, t in enumerate(model.terms) if t in builtins and BUILTINS[t].offset]  # type: ignore[index]
+    known = {
+        i: BUILTINS[t] for i, t in enumerate(model.terms) if isinstance(t, str) and t in BUILTINS
+    }
     # A polynomial's constant is the natural one to keep.
-    kept = min(offsets, key=lambda i: BUILTINS[model.terms[i]].guess is not None, default=None)  # type: ignore[index]
+    kept = min(
+        (i for i in known if known[i].offset), key=lambda i: bool(known[i].guess), default=None
+    )
     seen: Counter[str] = Counter()
     terms = []
     for index, source in enumerate(model.terms):
         names = _names(source, keys, start, fixed)
         outer: list[str | None] = list(names)
-        if isinstance(source, str) and source in builtins and len(model.terms) > 1:
+        if isinstance(source, str) and index in known and len(model.terms) > 1:
             seen[source] += 1
-            prefix = f"{source}{seen[source]}" if builtins.count(source) > 1 else source
+            prefix = f"{source}{seen[source]}" if model.terms.count(source) > 1 else source
             dropped = None if index == kept else BUILTINS[source].offset
             outer = [None if name == dropped else f"{prefix}_{name}" for name in names]
         callable_ = source if isinstance(source, str) else UserFunction(source)
@@ -162,10 +166,27 @@ def _split(text: str) -> tuple[str, ...]:
     words = tuple(word.strip() for word in text.split("+"))
     if all(word in BUILTINS for word in words):
         return words
-    unknown = next(word for word in words if word not in BUILTINS)
-    only_words = all(re.fullmatch(r"\w[\w ]*", word) and word != "x" for word in words)
-    if only_words and (len(words) == 1 or BUILTINS.keys() & set(words)) and " " not in unknown:
-        raise ValueError(f"{not_among('model', unknown, BUILTINS)} Or write an expression in x.")
+    for word in words:
+        spelt = re.sub(r"[\s-]+", "_", word.lower())
+        alone = re.fullmatch(r"[^\W\d]\w*", word) and word != "x"
+        among_models = (
+            len(words) == 1
+            or (all(re.fullmatch(r"\w{3,}", other) for other in words)
+            and BUILTINS.keys() & set(words))
+        )
+        if word not in BUILTINS and (
+            (alone and among_models) or (spelt != word.lower() and spelt in BUILTINS)
+        ):
+            raise ValueError(f"{not_among('model', word, BUILTINS)} Or write an expression in x.")
+    outermost = text
+    while (inner := re.sub(r"\([^()]*\)", "#", outermost)) != outermost and len(text) <= MAX_LENGTH:
+        outermost = inner
+    for term in map(str.strip, outermost.split("+")):
+        if term in BUILTINS and term != "constant":
+            raise ValueError(
+                f"in an expression, {term!r} would be just a parameter. Rename it, or add the "
+                f'built-in model as jaxfit.Model("{term}") + "...".'
+            )
     parse(text)
     return (text,)
 

@@ -47,11 +47,11 @@ class Noise(NamedTuple):
             > 1,
             "absolute_sigma=True needs sigma, covariance or weights": self.absolute_sigma
             and not given,
-            'absolute_sigma=True needs loss="squared": the others take their scale from the residuals': (
+            'absolute_sigma=True needs loss="squared": the others estimate their own scale': (
                 self.absolute_sigma and self.loss != "squared"
             ),
-            'errors="poisson" sets the variances and the loss: leave out sigma, covariance, loss and '
-            "weighting by y": self.errors == "poisson"
+            'errors="poisson" sets the variances and the loss: leave out sigma, covariance, loss '
+            "and weighting by y": self.errors == "poisson"
             and (self.loss != "squared" or not unweighted),
             'loss="quantile" and tau go together, as in loss="quantile", tau=0.9': (
                 (self.loss == "quantile") != (self.tau is not None)
@@ -83,7 +83,7 @@ def _between(value: Any, name: str, top: float, datasets: Datasets) -> Any:
     array = numbers(value, name)
     if not broadcasts_to(array.shape, datasets.shape):
         raise ValueError(
-            f"{name} has shape {array.shape}, which does not broadcast to the batch's {datasets.shape}"
+            f"{name} has shape {array.shape}, which does not fit the batch's {datasets.shape}"
         )
     if not is_traced(array) and not ((array > 0) & (array < top)).all():
         raise ValueError(f"{name} must lie between 0 and {top}, both excluded")

@@ -44,7 +44,7 @@ class Outline:
         return -low, high
 
     def neighbours(self, vector: Array, offset: int) -> Array:
-        """Each point's neighbour `offset` places on in x, or the point itself where there is none."""
+        """Each point's neighbour `offset` places on in x, or itself where there is none."""
         vector, used = self.sort(vector), self.sort(self.used)
         ends = (max(-offset, 0), max(offset, 0))
         window = slice(ends[1], ends[1] + len(vector))
@@ -56,7 +56,7 @@ class Outline:
         return self.curve.keep(self.neighbours(x, 1) - self.neighbours(x, -1)) / 2
 
     def spectrum(self, signal: Array, fineness: int) -> tuple[Array, Array]:
-        """The Fourier transform of a signal at uneven x, from the least x on, and its frequency step.
+        """The Fourier transform of a signal at any x, from the least on, and its frequency step.
 
         Each point goes to the nearest node of a grid that is `fineness` times as fine as the mean
         spacing, and is exact for even x. The step is at most a quarter of a cycle over the range.

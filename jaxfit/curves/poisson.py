@@ -10,7 +10,7 @@ from jaxfit.expressions.elementary import log
 from jaxfit.inputs.dataset import Dataset
 from jaxfit.solver.linalg import epsilon, norm, reciprocal
 from jaxfit.solver.local import Level
-from jaxfit.solver.sums import once, sums, total
+from jaxfit.solver.sums import once, sums
 
 
 class Poisson(Squares):
@@ -26,34 +26,46 @@ class Poisson(Squares):
         rounding = epsilon(curve.y.dtype) ** 2 * sums([curve.root**2 * curve.y])[0]
         return found._replace(size=jnp.ones_like(found.size), rounding=rounding)
 
+    @property
+    def _stiffness(self) -> float:
+        """A zero count keeps the curve from going negative by a spring this stiff."""
+        return epsilon(self.start.dtype) ** -0.6
+
     def _half_deviance(self, mean: Array) -> Array:
         y = self.curve.y
         terms = mean - y - y * log(jnp.where(y > 0, mean * self._inverse, 1))
-        return self.curve.keep(jnp.where(mean >= 0, self.weights * terms, jnp.nan))
+        return self.curve.keep(
+            self.weights * (terms + self._stiffness * jnp.minimum(mean, 0) ** 2 / 2)
+        )
+
+    def _variance(self, mean: Array) -> Array:
+        return jnp.maximum(mean, 1 / self._stiffness)
 
     def linearize(self, params: Array, scale: Array | None) -> Linearized:
         mean, columns = self.curve.slopes(self.curve.values, params)
-        mean = once(mean)
-        root = once(self.root * jnp.sqrt(reciprocal(mean)))
-        value, expected = sums([self._half_deviance(mean), self.curve.keep(self.weights * mean)])
+        mean, y = once(mean), self.curve.y
+        variance = self._variance(mean)
+        root = once(self.curve.keep(self.root / jnp.sqrt(variance)))
+        slope = 1 - jnp.where(y > 0, y / mean, 0) + self._stiffness * jnp.minimum(mean, 0)
+        value, expected = sums(
+            [self._half_deviance(mean), self.curve.keep(self.weights * variance)]
+        )
         # If the curve fades to nothing, so do the gains, without any optimum coming nearer.
         level = Level(value, jnp.minimum(expected / self.count, 1), self.rounding)
         columns = [self.curve.whiten(column, root) for column in columns]
-        return Linearized(columns, self.curve.whiten(mean - self.curve.y, root), level)
+        return Linearized(columns, self.curve.whiten(slope * variance, root), level)
 
     def weigh(self, params: Array, level: Level) -> Array:
-        return self.curve.keep(jnp.sqrt(reciprocal(self.curve.values(params))))
+        return self.curve.keep(1 / jnp.sqrt(self._variance(self.curve.values(params))))
 
     def loss(self, params: Array, level: Level) -> Array:
         return self._half_deviance(self.curve.values(params))
 
-    def on_limit(self, params: Array, root: Array) -> Array:
+    def on_limit(self, params: Array) -> Array:
         """Where a zero count holds the curve at zero, the parameter that moves it most there."""
         mean, columns = self.curve.slopes(self.curve.values, params)
         slopes = jnp.stack([self.curve.keep(column) for column in columns])
-        variance = total(jnp.square(total(root[:, :, None] * slopes[:, None, :], 0)), 0)
-        holds = (mean < 1e-6) & (self.weights * variance > 0.9 * mean)
-        reach = (jnp.abs(slopes) * holds).max(axis=1) * reciprocal(norm(slopes))
+        reach = (jnp.abs(slopes) * (mean < 0)).max(axis=1) * reciprocal(norm(slopes))
         return (reach > 0) & (reach == reach.max())
 
     def statistics(self, params: Array, level: Level) -> dict[str, Array]:

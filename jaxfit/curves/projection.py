@@ -55,7 +55,7 @@ class Projection:
         )
         return jnp.where(jnp.isfinite(squares), squares, jnp.inf)
 
-    def expand(self, nonlinear: Array, scale: None) -> Quadratic:
+    def expand(self, nonlinear: Array, scale: Array | None) -> Quadratic:
         """The curvature that is left once the linear parameters follow (Kaufman's form)."""
         linear, _, free, columns = self._solve(nonlinear)
         residual, slopes = self.curve.slopes(

@@ -38,11 +38,25 @@ class Quantile(Squares):
     def weigh(self, params: Array, level: Level) -> Array:
         return 1 / jnp.sqrt(level.unit)
 
-    def variance(self, params: Array, level: Level) -> Array:
+    def covariance_root(self, params: Array, level: Level, root: Array) -> Array:
         """tau (1 - tau) over the squared density of the errors at that quantile.
 
-        The density comes from two order statistics, Hall and Sheather's (1988) distance apart.
+        For the sandwich, Powell's (1991) kernel weighs each point by its own residual.
         """
+        sparsity, width = self._sparsity(params, level)
+        root = root / jnp.sqrt(level.unit)
+        if self.stderr is None:
+            return root * jnp.sqrt(self.tau * (1 - self.tau)) * sparsity
+        errors, columns = self.curve.slopes(self.residuals, params)
+        whitened = jnp.stack(columns).T @ root
+        kernel = norm.pdf(errors, scale=width * sparsity)
+        # The kernel says only where the density is higher. Its mean is better known from ranks.
+        kernel = kernel / (sparsity * self.curve.keep(kernel).sum()) * self.count
+        bread = whitened.T * kernel @ whitened + jnp.diag((root == 0).all(axis=0))
+        return root @ jnp.linalg.inv(bread) * jnp.sqrt(self.tau * (1 - self.tau))
+
+    def _sparsity(self, params: Array, level: Level) -> tuple[Array, Array]:
+        """One over that density, from two order statistics; and Hall and Sheather's width."""
         tau, size = self.tau, len(params)
         z = ndtri(tau)
         width = (1.96**2 * 1.5 * norm.pdf(z) ** 2 / (2 * z**2 + 1) / self.count) ** (1 / 3)
@@ -59,7 +73,7 @@ class Quantile(Squares):
         sparsity = (high - low) * (self.dof + 1) / (ends[1] - ends[0])
         # Ties, or a single spare point, leave only the Laplace distribution's estimate.
         sparsity = jnp.where(sparsity > 1e-6 * level.unit, sparsity, level.unit / (tau * (1 - tau)))
-        return tau * (1 - tau) * sparsity**2 / level.unit
+        return sparsity, width
 
     def statistics(self, params: Array, level: Level) -> dict[str, Array]:
         value, tau = level.value * self.size, self.tau

@@ -31,7 +31,7 @@ class Survey(NamedTuple):
 
     size: Array
     """The unit of the residuals."""
-    count: Array
+    points: Array
     faults: Array
     rounding: Array
     total_squares: Array
@@ -140,10 +140,11 @@ class Squares(CurveProblem):
             return root @ inverse.T * jnp.sqrt(self.variance(params, level))
         scores = differentiate(loss_at)(origin)
         # The HC3 form, which keeps its coverage in small samples and at points of high leverage.
-        leverage = jnp.square(root.T @ jnp.stack(self.linearize(params, level.scale).columns)).sum(
-            axis=0
-        )
-        scores = scores * reciprocal(1 - leverage)[:, None]
+        whitened = jnp.stack(self.linearize(params, level.scale).columns).T @ root
+        slack = 1 - jnp.square(whitened).sum(axis=1, keepdims=True)
+        # A point that the curve must pass through shows none of its noise; the others' stands in.
+        pooled = whitened * jnp.sqrt(self.variance(params, level))
+        scores = jnp.where(slack > epsilon(slack.dtype) ** 0.5, scores / slack, pooled)
         return root @ jnp.linalg.qr(scores, mode="r").T
 
     def statistics(self, params: Array, level: Level) -> dict[str, Array]:

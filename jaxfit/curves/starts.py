@@ -51,8 +51,10 @@ class CurveProblem(Problem):
             return given[None]
         candidates = self.curve.data.extras.get("exemplars")
         if candidates is None:
+            assert self.builtin is not None
+            assert self.builtin.guess is not None
             names = [layout.names[layout.free[i]] for i in index]
-            guesses = self.builtin.guess(projection.outline)  # type: ignore[union-attr, misc]
+            guesses = self.builtin.guess(projection.outline)
             candidates = jnp.array(
                 [[guess[name] for name in names] for guess in guesses], given.dtype
             )

@@ -76,7 +76,7 @@ class Structure:
         return tuple(found.values())
 
     @cached_property
-    def twins(self) -> tuple[tuple[tuple[int, ...], tuple[int, ...]], ...]:
+    def twins(self) -> tuple[tuple[tuple[int, ...], ...], ...]:
         """Pairs of lists of nonlinear parameters that fill the same places in like terms."""
         shapes: list[Hashable] = []
         holds: list[tuple[int, ...]] = []
@@ -96,7 +96,7 @@ class Structure:
             if len(one) == len(other) and len(set(sum(differing, ()))) == 2 * len(differing):
                 pairs.add(tuple(differing))
         largest = [pair for pair in sorted(pairs) if not any(set(pair) < set(p) for p in pairs)]
-        return tuple(tuple(zip(*pair, strict=True)) for pair in largest)  # type: ignore[misc]
+        return tuple(tuple(zip(*pair, strict=True)) for pair in largest)
 
     def _depth(self, param: int) -> int:
         level, depth = {self.node_of(param)}, 0
@@ -107,9 +107,10 @@ class Structure:
 
     def _degrees(self, params: set[int]) -> list[int]:
         """Each node's degree as a polynomial in these parameters, counted up to two."""
-        leaves, degrees = set(map(self.node_of, params)), []
+        leaves = set(map(self.node_of, params))
+        degrees: list[int] = []
         for index, node in enumerate(self.nodes):
-            args: list[int] = [degrees[arg] for arg in node.args]
+            args = [degrees[arg] for arg in node.args]
             if not any(args):
                 degree = int(index in leaves)
             elif node.op in _LINEAR or (node.op == "integer_pow" and whole_exponent(node) == 1):

@@ -94,14 +94,11 @@ class Symmetry:
             for site in sites_of(self.structure)
             if site.param in self._locations and param in self.structure.free_in(site.other)
         ]
-        signs = [
-            np.where(np.isin(np.arange(len(self.start)), flipped), -1, 1)
-            for flipped in ([param], [param, *offsets])
-        ]
-        return [
-            Move(wanted, lambda params, s=s: params * s.astype(params.dtype))
-            for s in signs[: 1 + bool(offsets)]
-        ]  # type: ignore[misc]
+
+        def negate(chosen: list[int]) -> Move:
+            return Move(wanted, lambda params: params.at[np.array(chosen)].multiply(-1))
+
+        return [negate([param]), negate([param, *offsets])] if offsets else [negate([param])]
 
     def _shifts(self, phase: Phase) -> list[Move]:
         param, curve = phase.param, self.curve

@@ -1,6 +1,6 @@
 """From the arguments of `fit_distribution` and `fit_likelihood` to jobs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxfit.batch.schedule import Job
@@ -9,9 +9,10 @@ from jaxfit.distributions.problem import Likelihood
 from jaxfit.distributions.sample import SampleFit
 from jaxfit.expressions.program import Traced
 from jaxfit.expressions.user import UserFunction, trace_user
+from jaxfit.inputs.arrays import numbers
 from jaxfit.inputs.dataset import make_job
 from jaxfit.inputs.datasets import Datasets, Group, Keys, label_arrays, read_datasets
-from jaxfit.inputs.parameters import Parameters
+from jaxfit.inputs.parameters import Parameters, refuse
 
 
 def read_observations(observations: Any, weights: Any) -> tuple[Keys, tuple[str, ...], Datasets]:
@@ -35,6 +36,13 @@ def trace_loglik(loglik: Callable, keys: Keys, params: int, length: int) -> Trac
             f"{traced.shape}. Leave out any sum, and write it for one dataset."
         )
     return traced
+
+
+def check_positive(family: Family, values: Mapping[str, Any] | None, what: str) -> None:
+    """Refuse start or fixed values that no member of a family has."""
+    for name, value in (values or {}).items():
+        if name in family.positive and name not in family.limits and value is not None:
+            refuse(numbers(value, name) <= 0, f"{what}[{name!r}] must be positive")
 
 
 def likelihood_job(

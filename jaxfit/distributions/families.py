@@ -13,6 +13,8 @@ from jaxfit.expressions.elementary import exp, log
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 # The standard deviation of the logarithm of a unit exponential variable, and minus its mean.
 _GUMBEL_SD, _EULER = math.pi / math.sqrt(6), 0.5772156649015329
+# From here on, asymptotic forms are exact to rounding, and the plain ones cancel or are slow.
+_LARGE_COUNT = 10_000
 
 
 def _normal_logpdf(x: Array, mean: Array, sd: Array) -> Array:
@@ -87,13 +89,36 @@ def _fwe_guess(sample: Sample) -> tuple[Array, Array]:
 def _poisson_logpmf(k: Array, rate: Array) -> Array:
     # Around the saturated model, so that large counts cancel once and not in each iteration.
     safe = jnp.maximum(k, 1)
-    saturated = k * jnp.log(safe) - k - special.gammaln(k + 1)
+    stirling = -_LOG_ROOT_TWO_PI - jnp.log(safe) / 2 - 1 / (12 * safe)
+    saturated = jnp.where(
+        k > _LARGE_COUNT, stirling, k * jnp.log(safe) - k - special.gammaln(k + 1)
+    )
     return k * jnp.log(jnp.where(k > 0, rate / safe, 1)) + (k - rate) + saturated
 
 
 @jax.custom_jvp
 def _poisson_logsf(k: Array, rate: Array) -> Array:
-    """log P(X > k): below the mean by the complement, above it by a sum that cannot underflow."""
+    """log P(X > k)."""
+    large = k > _LARGE_COUNT
+    small = _small_count_logsf(jnp.where(large, 0, k), jnp.where(large, 1, rate))
+    return jnp.where(large, _large_count_logsf(k, rate), small)
+
+
+def _large_count_logsf(k: Array, rate: Array) -> Array:
+    """Two terms of Temme's uniform expansion, where a sum would take some sqrt(k) terms."""
+    a = k + 1
+    u = (rate - a) / a
+    near = jnp.abs(u) < 3e-3
+    series = u * (1 - u * (1 / 3 - u * (7 / 36 - u * 73 / 540)))
+    eta = jnp.where(near, series, jnp.sign(u) * jnp.sqrt(2 * (u - jnp.log(rate / a))))
+    first = jnp.where(near, -1 / 3 + eta / 12 - 2 * eta**2 / 135, 1 / u - 1 / eta)
+    second = jnp.where(near, -1 / 540 - eta / 288, eta**-3 - u**-3 - u**-2 - 1 / (12 * u))
+    tail, slope = jax.jvp(_normal_tail, (-eta * jnp.sqrt(a),), (jnp.ones_like(eta),))
+    return tail + jnp.log1p((first + second / a) / jnp.sqrt(a) * slope)
+
+
+def _small_count_logsf(k: Array, rate: Array) -> Array:
+    """Below the mean by the complement, and above it by a sum that cannot underflow."""
 
     def add_term(state: tuple) -> tuple:
         j, term, total = state
@@ -128,6 +153,7 @@ FAMILIES = {
             _normal_logpdf,
             lambda x, mean, sd: _normal_tail((x - mean) / jnp.where(sd > 0, sd, jnp.nan)),
             lambda sample: sample.moments(sample.values),
+            "mean",
             positive=("sd",),
             collapses=True,
         ),
@@ -137,6 +163,7 @@ FAMILIES = {
             _weibull_logpdf,
             _weibull_logsf,
             _weibull_guess,
+            "scale",
             POSITIVE,
             positive=("scale", "shape"),
             collapses=True,
@@ -147,6 +174,7 @@ FAMILIES = {
             _fwe_logpdf,
             _fwe_logsf,
             _fwe_guess,
+            "sigma",
             POSITIVE,
             positive=("mu", "sigma"),
             limits={"mu": (0, math.inf), "sigma": (0, math.inf)},
@@ -158,6 +186,7 @@ FAMILIES = {
             _poisson_logpmf,
             _poisson_logsf,
             _poisson_guess,
+            "rate",
             COUNTS,
             positive=("rate",),
             limits={"rate": (0, math.inf)},

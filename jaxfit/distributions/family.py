@@ -49,6 +49,8 @@ class Family:
     logsf: Callable[..., Array]
     """The log probability of a greater value."""
     guess: Callable[[Sample], tuple[Array, ...]]
+    lengthens: str
+    """A parameter whose growth moves all the probability past any value."""
     support: Support = REAL
     positive: tuple[str, ...] = ()
     """The parameters whose intervals are made on the log scale."""

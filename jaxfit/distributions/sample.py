@@ -69,12 +69,17 @@ class SampleProblem(LikelihoodProblem):
         values, *flags = self.inputs
         exact = jnp.where(flags[0] > 0, 0, self.weights) if flags else self.weights
         self.sample = Sample(values, self.weights, exact)
-        if not description.bounded and not self.layout.fixed:
-            lowest = jnp.where(exact > 0, values, jnp.inf).min()
-            endless = lowest >= values.max() if self.family.collapses else jnp.isinf(lowest)
-            self.status = jnp.where(
-                (self.status == Status.OK) & endless, Status.NO_OPTIMUM, self.status
-            )
+        lowest = jnp.where(exact > 0, values, jnp.inf).min()
+        endless = jnp.isinf(lowest) & self._may_grow(self.family.lengthens)
+        if self.family.collapses and not description.bounded and not self.layout.fixed:
+            endless |= lowest >= values.max()
+        self.status = jnp.where(
+            (self.status == Status.OK) & endless, Status.NO_OPTIMUM, self.status
+        )
+
+    def _may_grow(self, name: str) -> Array | bool:
+        free = [self.layout.names[i] for i in self.layout.free]
+        return name in free and (self.box is None or jnp.isinf(self.box.upper[free.index(name)]))
 
     def guess(self) -> Array:
         return jnp.where(jnp.isnan(self.start), self._own_start(), self.start)

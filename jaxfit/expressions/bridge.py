@@ -5,11 +5,10 @@ NumPy has no such hook for `np.array`, nor has `math`, so a copy of the function
 stand-ins for those modules. The original is never changed.
 """
 
-import math
 import operator
 import types
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import jax
@@ -22,7 +21,31 @@ from jaxfit.expressions.voigt import voigt
 _ALIASES = {"voigt_profile": voigt, "psi": special.digamma, "lgamma": special.gammaln}
 # Functions that make an array without asking their arguments how, which a model may then fill.
 _CREATORS = {"zeros", "ones", "empty", "full"}
-_CONVERTERS = {"array", "asarray", "asanyarray", "linspace"}
+_CONVERTERS = {
+    "array",
+    "asarray",
+    "asanyarray",
+    "linspace",
+    "sum",
+    "prod",
+    "mean",
+    "max",
+    "min",
+    "dot",
+}
+_TAKE_LISTS = {
+    "getitem",
+    "select",
+    "block",
+    "concatenate",
+    "stack",
+    "hstack",
+    "vstack",
+    "column_stack",
+    "reshape",
+    "pad",
+}
+_SOLVERS = {"odeint", "solve_ivp", "quad", "fsolve", "brentq"}
 
 
 class UnsupportedError(TypeError):
@@ -53,18 +76,24 @@ class Wrapped(np.lib.mixins.NDArrayOperatorsMixin):
         self, ufunc: np.ufunc, method: str, *args: Any, out: Any = None, **keywords: Any
     ) -> Any:
         function = _counterpart(ufunc.__name__, jnp, special)
+        where = keywords.pop("where", True) if method == "__call__" else True
         result = _apply(
             function if method == "__call__" else getattr(function, method), *args, **keywords
         )
-        if out is not None and isinstance(out[0], Wrapped):
-            # As in NumPy, `y += ...` changes an array for all who hold it, but not a number.
-            if np.ndim(out[0].value):
-                out[0].value = result.value
-                return out[0]
+        if where is not True:
+            result = _apply(jnp.where, where, result, out[0] if out else np.nan)
+        # As in NumPy, `y += ...` changes an array for all who hold it, but not a number.
+        if out is not None and isinstance(out[0], Wrapped) and np.ndim(out[0].value):
+            out[0].value = result.value
+            return out[0]
         return result
 
     def __array_function__(self, function: Callable, _: Any, args: tuple, keywords: dict) -> Any:
-        module = reduce(getattr, function.__module__.split(".")[1:], jnp)
+        module = getattr(
+            jnp,
+            function.__module__.partition(".")[2] or "",
+            jnp if function.__module__ == "numpy" else None,
+        )
         return _apply(_counterpart(function.__name__, module), *args, **keywords)
 
     def __getattr__(self, name: str) -> Any:
@@ -78,7 +107,7 @@ class Wrapped(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __setitem__(self, index: Any, values: Any) -> None:
         array, (index, values) = jnp.asarray(self.value), unwrap((index, values))
-        is_mask = getattr(index, "dtype", None) == bool and isinstance(index, jax.Array)
+        is_mask = isinstance(index, jax.Array) and index.dtype == bool
         self.value = jnp.where(index, values, array) if is_mask else array.at[index].set(values)
 
     def __len__(self) -> int:
@@ -124,10 +153,9 @@ def _apply(function: Callable, *args: Any, **keywords: Any) -> Any:
     if function is jnp.piecewise:
         pieces = [partial(call_bridged, piece) if callable(piece) else piece for piece in args[2]]
         args = args[0], args[1], pieces
-    elif function is not operator.getitem and function is not jnp.select:
-        # NumPy takes a list of numbers for an array, and JAX does not.
-        numbers = [isinstance(a, list) and all(np.ndim(item) == 0 for item in a) for a in args]
-        args = tuple(jnp.asarray(a) if flag else a for a, flag in zip(args, numbers, strict=True))
+    elif getattr(function, "__name__", "") not in _TAKE_LISTS:
+        # NumPy takes a list for an array, and JAX does not.
+        args = tuple(jnp.asarray(arg) if isinstance(arg, list) else arg for arg in args)
     return wrap(function(*args, **keywords))
 
 
@@ -147,6 +175,15 @@ class _StandIn:
 
     def __init__(self, original: Any, seen: dict) -> None:
         self._original, self._seen = original, seen
+
+    def __call__(self, *params: Any, **keywords: Any) -> Any:
+        """A distribution frozen at some parameters."""
+
+        def method(name: str) -> Callable:
+            return lambda x: getattr(self, name)(x, *params, **keywords)
+
+        names = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf", "ppf")
+        return types.SimpleNamespace(**{name: method(name) for name in names})
 
     def __getattr__(self, name: str) -> Any:
         original, found = self._original, getattr(self._original, name)
@@ -180,11 +217,13 @@ def _translate(value: Any, seen: dict) -> Any:
     """What a function should find in place of a value that it refers to."""
     home = getattr(value, "__name__" if isinstance(value, types.ModuleType) else "__module__", None)
     package = home.partition(".")[0] if isinstance(home, str) else None
+    if package == "scipy" and getattr(value, "__name__", "") in _SOLVERS:
+        return _either(value, value.__name__)
     if isinstance(value, types.ModuleType):
         return value if package == "jax" else _StandIn(value, seen)
     if type(value).__module__.startswith("scipy.stats") and hasattr(value, "name"):
         return _StandIn(value, seen)
-    if package == "math" and value is getattr(math, value.__name__, None):
+    if package == "math" and callable(value):
         return _either(value, value.__name__, jnp, special)
     if isinstance(value, partial):
         return partial(_translate(value.func, seen), *value.args, **value.keywords)

@@ -1,7 +1,7 @@
 """Elementary functions that vectorise, and whose derivatives stay finite where a model does.
 
 In float64, XLA's CPU backend calls the C library once for each value of `pow` and, in some
-versions, of `log` and `sin`, at 4 to 15 ns. These are polynomials at about 1 ns, good to 2 ulp.
+versions, of `log` and `sin`, at 4 to 15 ns. These are polynomials at about 1 ns, good to 3 ulp.
 
 Where a value has overflowed, or is at a pole, its derivative is taken as zero. That is its limit
 whenever the model as a whole is finite there: 1 / (1 + exp(800)), or 0^h at a control dose.
@@ -9,6 +9,7 @@ whenever the model as a whole is finite there: 1 / (1 + exp(800)), or 0^h at a c
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +25,7 @@ _SHIFT = 2.0**_MANTISSA_BITS
 """Added to a small integer, this leaves it in the low bits of the sum."""
 
 
-def horner(z: Array, coefficients: Sequence[float]) -> Array:
+def horner(z: Array, coefficients: Sequence[Any]) -> Array:
     """A polynomial, from its coefficients in rising order."""
     total = coefficients[-1] * z + coefficients[-2]
     for coefficient in coefficients[-3::-1]:
@@ -41,7 +42,8 @@ def exp(x: Array) -> Array:
     """e^x, by the (6, 6) Pade approximant on |r| <= ln(2) / 2."""
     if x.dtype != jnp.float64:
         return lax.exp(x)
-    # At these limits the exponent bits below are those of zero and of infinity.
+    # At these limits the exponent bits below are those of zero and of infinity. Results under
+    # 5e-308 are flushed to zero, as XLA flushes those under 2e-308.
     x = lax.clamp(-708.5, x, 710.5)
     k = _nearest(x * (1 / math.log(2)))
     r = x - k * _LN2[0] - k * _LN2[1]
@@ -55,7 +57,7 @@ def exp(x: Array) -> Array:
 @exp.defjvp
 def _exp_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     value = exp(*primals)
-    return value, jnp.where(_in_range(value), value * tangents[0], 0)
+    return value, jnp.where((value > 0) & (value < jnp.inf), value * tangents[0], 0)
 
 
 @jax.custom_jvp
@@ -77,7 +79,7 @@ def log(x: Array) -> Array:
 @log.defjvp
 def _log_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (x,), (dx,) = primals, tangents
-    return log(x), jnp.where(x == 0, 0, dx / x)
+    return log(x), jnp.where(x == 0, 0, dx * divide(jnp.ones_like(x), x))
 
 
 def _sine(x: Array, half_turns: float) -> Array:
@@ -160,5 +162,6 @@ def guarded(function: Callable[[Array], Array], pole: bool) -> Callable[[Array],
 
 
 def _in_range(size: Array) -> Array:
-    """Whether a size is above zero, with room left for the factors of a derivative."""
-    return (size > 0) & (size < float(jnp.finfo(size.dtype).max) ** 0.85)
+    """Whether a size and its inverse leave room for the other factors of a derivative."""
+    largest = float(jnp.finfo(size.dtype).max) ** 0.85
+    return (size > 1 / largest) & (size < largest)

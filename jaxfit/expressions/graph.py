@@ -27,7 +27,7 @@ class Node:
 
     op: str
     args: tuple[int, ...] = ()
-    detail: Hashable = None
+    detail: Any = None
     apply: Any = field(default=None, compare=False)
 
 

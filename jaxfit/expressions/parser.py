@@ -129,6 +129,12 @@ class _Parser:
             before = self.tokens[index - 1] if index else None
             if token.lastgroup == "bad":
                 self.fail(3 * index, f"{token[0]!r} is not allowed.{_HINTS.get(token[0], '')}")
+            if (
+                before
+                and before[0] in FUNCTIONS.keys() - _USUAL_PARAMETERS
+                and token[0] in ("^", "**")
+            ):
+                self.fail(3 * index, f"write the power after the call, as in {before[0]}(x)^2")
             if before and _lacks_operator(before, token):
                 self.fail(3 * index, f"an operator is missing: write {before[0]}*{token[0]}")
             if token[0] == "(":
@@ -144,7 +150,8 @@ class _Parser:
 
     def build(self, node: ast.expr, depth: int) -> Evaluate:
         if depth > MAX_DEPTH:
-            self.fail(node.col_offset, f"the expression is nested more than {MAX_DEPTH} deep")
+            problem = f"the expression is nested more than {MAX_DEPTH} deep, or has as many terms"
+            self.fail(node.col_offset, problem)
 
         def call(function: Callable, *operands: ast.expr) -> Evaluate:
             parts = [self.build(operand, depth + 1) for operand in operands]
@@ -186,7 +193,7 @@ class _Parser:
         if name == "e":
             self.fail(
                 node.col_offset,
-                "'e' is ambiguous here: write e^1 or exp(1) for the constant, or rename the parameter",
+                "'e' is ambiguous here: write exp(1) for the constant, or rename the parameter",
             )
         if not name.isidentifier() or any(unicodedata.category(c) == "No" for c in name):
             self.fail(node.col_offset, f"{name!r} is not a name; write powers as x^2")

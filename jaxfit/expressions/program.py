@@ -67,13 +67,13 @@ class Program:
 
     def bind(
         self, inputs: Sequence[Array], consts: Sequence[Any], wanted: Sequence[int] | None = None
-    ) -> Callable[[Sequence[Array]], Any]:
+    ) -> Callable[[Sequence[Array] | Array], Any]:
         """A function of the parameters alone. What depends only on the data is computed here, once.
 
         It returns the program's values, or a list with those of the `wanted` nodes.
         """
         targets = [self.output] if wanted is None else list(wanted)
-        leaves = {i: consts[node.detail] for i, node in enumerate(self.nodes) if node.op == "const"}  # type: ignore[call-overload]
+        leaves = {i: consts[node.detail] for i, node in enumerate(self.nodes) if node.op == "const"}
 
         def is_data(index: int) -> bool:
             return not self.params_of(index)
@@ -94,7 +94,7 @@ class Program:
             finish = jax.vmap(finish, in_axes=(0, None), axis_size=length)
         prepared = prepare(*inputs)
 
-        def run(params: Sequence[Array]) -> Any:
+        def run(params: Sequence[Array] | Array) -> Any:
             results = finish(prepared, list(params))
             return jnp.broadcast_to(results[0], (length,)) if wanted is None else results
 

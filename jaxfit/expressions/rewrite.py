@@ -1,6 +1,6 @@
 """Swapping the operations of a graph for faster ones with safe derivatives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from jax import lax
 from jaxfit.expressions import elementary
 from jaxfit.expressions.graph import Node, Nodes, ancestors
 
-_REPLACED = {
+_REPLACED: dict[str, Callable] = {
     "exp": elementary.exp,
     "log": elementary.log,
     "sin": elementary.sin,
@@ -46,6 +46,10 @@ class _Rewritten(Nodes):
         return index
 
     def rewrite(self, node: Node) -> int:
+        if node.op == "pow" and (simple := self._simple_power(*node.args)):
+            return self.add(simple)
+        if node.op == "conv_general_dilated":
+            return self.add(replace(node, apply=partial(_contained, node.apply)))
         if not any("param" in self._leaves[arg] for arg in node.args):
             # What depends on the data alone is computed once, and never differentiated.
             return self.add(_safe(node) if node.op == "log" else node)
@@ -61,16 +65,20 @@ class _Rewritten(Nodes):
         return self.add(_safe(node))
 
     def _power(self, base: int, exponent: int) -> int:
-        """A product for a small whole exponent; else exp(b ln a), with the logarithm apart."""
-        if self.nodes[exponent].op == "literal":
-            value = float(self.nodes[exponent].apply)
-            if value == 0.5:
-                return self.add(_safe(Node("sqrt", (base,), (), jnp.sqrt)))
-            if value.is_integer() and abs(value) <= 64:
-                return self.add(
-                    Node("integer_pow", (base,), (("y", int(value)),), partial(_whole, int(value)))
-                )
-        return self.add(Node("pow", (base, self._log_size(base), exponent), (), elementary.power))
+        """exp(b ln a), with the logarithm as a node of its own."""
+        general = (base, self._log_size(base), exponent)
+        return self.add(Node("pow", general, (), elementary.power))
+
+    def _simple_power(self, base: int, exponent: int) -> Node | None:
+        """A root or a product, if the exponent is a half or a small whole number."""
+        value = (
+            float(self.nodes[exponent].apply) if self.nodes[exponent].op == "literal" else np.nan
+        )
+        if value == 0.5:
+            return _safe(Node("sqrt", (base,), (), jnp.sqrt))
+        if value.is_integer() and abs(value) <= 64:
+            return Node("integer_pow", (base,), (("y", int(value)),), partial(_whole, int(value)))
+        return None
 
     def _log_size(self, base: int) -> int:
         """In (x / a)^b, taking ln x apart from ln a lets it leave the loop."""
@@ -92,24 +100,27 @@ def _safe(node: Node) -> Node:
     elif node.op == "integer_pow":
         safe = partial(_whole, whole_exponent(node))
     elif node.op in _FLAT_AT_INFINITY | _POLE_AT_ZERO:
-        safe = elementary.guarded(partial(_apply_to_one, node.apply), node.op in _POLE_AT_ZERO)
+        safe = elementary.guarded(lambda value: node.apply(value), node.op in _POLE_AT_ZERO)
     else:
         return node
     return replace(node, apply=partial(_on_reals, safe, node.apply))
 
 
+def _contained(convolve: Callable, *operands: Any) -> Any:
+    """Under vmap, XLA spreads an infinity in one dataset's convolution to all the others."""
+    sound = [jnp.abs(operand) < jnp.finfo(operand.dtype).max ** 0.6 for operand in operands]
+    result = convolve(*(jnp.where(ok, a, 0) for ok, a in zip(sound, operands, strict=True)))
+    return jnp.where(sound[0].all() & sound[1].all(), result, jnp.nan)
+
+
 def whole_exponent(node: Node) -> int:
     """The exponent of an "integer_pow" node."""
-    return dict(node.detail)["y"]  # type: ignore[call-overload]
+    return dict(node.detail)["y"]
 
 
 def _whole(exponent: int, base: Any) -> Any:
     result = lax.integer_pow(base, abs(exponent))
     return result if exponent >= 0 else elementary.divide(jnp.ones_like(result), result)
-
-
-def _apply_to_one(function: Any, value: Any) -> Any:
-    return function(value)
 
 
 def _on_reals(safe: Any, original: Any, *args: Any) -> Any:

@@ -26,17 +26,21 @@ _ADVICE: dict[type[Exception], str] = {
     ),
     errors.TracerArrayConversionError: (
         "it passes the data or a parameter to code that needs a real NumPy array. Use the "
-        "counterpart of that call in jax.numpy or jax.scipy"
+        "counterpart of that call in jax.numpy or jax.scipy, or for an ODE jax.experimental.ode"
     ),
     errors.TracerIntegerConversionError: (
-        "it uses the data or a parameter as a Python integer. Loops and sizes must not depend on them"
+        "it uses the data or a parameter as a Python integer. Loops and sizes must be fixed"
     ),
     errors.ConcretizationTypeError: (
         "it needs the data or a parameter as a Python number, as float() does. Leave the "
         "conversion out, and use NumPy's functions on whole arrays"
     ),
-    UnsupportedError: "it calls a function that JAX lacks. Write that in terms of others",
+    UnsupportedError: (
+        "it calls a function that JAX lacks. Write that in terms of others, or for an ODE use "
+        "jax.experimental.ode.odeint"
+    ),
 }
+_TYPE_TESTS = ("isinstance", "type", "isscalar")
 _LIBRARIES = ("/jax/", "/jaxfit/", "/numpy/", "/scipy/")
 
 
@@ -49,7 +53,7 @@ class UserFunction:
     @property
     def may_differ(self) -> bool:
         """Whether its trace might not be what it computes with NumPy arrays."""
-        return self.bridged or _changes_in_place(getattr(self.function, "__code__", None))
+        return self.bridged or _may_act_otherwise(getattr(self.function, "__code__", None))
 
     def __call__(self, *args: Any) -> Any:
         if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args)):
@@ -57,7 +61,7 @@ class UserFunction:
         if not self.bridged:
             try:
                 return self.function(*args)
-            except (TypeError, ValueError):
+            except (TypeError, ValueError, IndexError):
                 self.bridged = True
         try:
             return call_bridged(self.function, *args)
@@ -78,13 +82,23 @@ def trace_user(
     keys: tuple[str, ...] | None,
     params: int,
     length: int,
+    example: list[np.ndarray] | None = None,
 ) -> Traced:
-    """Trace `function(data, *params)`, which calls the `users`. With `keys` the data are a dict."""
+    """Trace `function(data, *params)`, which calls the `users`. With `keys` the data are a dict.
+
+    `example` holds the arrays of one dataset, to check the trace on.
+    """
     flat = flatten(function, keys)
     traced = trace(flat, len(keys or "x"), params, length)
     concrete = not any(isinstance(const, jax.core.Tracer) for const in traced.consts)
     if concrete and traced.shape in ((), (length,)) and any(user.may_differ for user in users):
-        _compare_with_numpy(flat, traced, min(length, 16) if traced.program.pointwise else length)
+        size = min(length, 64) if traced.program.pointwise else length
+        # Near one, most models are finite for any parameters. The real data reach their branches.
+        _compare_with_numpy(flat, traced, np.linspace([0.5] * traced.program.inputs, 1.5, size).T)
+        if example is not None and len(example[0]) == length:
+            _compare_with_numpy(
+                flat, traced, np.array(example)[:, np.arange(size) * length // size]
+            )
     return traced
 
 
@@ -95,12 +109,11 @@ def flatten(function: Callable, keys: tuple[str, ...] | None) -> Callable:
     return lambda *args: function(dict(zip(keys, args, strict=False)), *args[len(keys) :])
 
 
-def _compare_with_numpy(function: Callable, traced: Traced, length: int) -> None:
+def _compare_with_numpy(function: Callable, traced: Traced, inputs: np.ndarray) -> None:
     """A change in place through a view is lost in a trace, with no error. So try both ways once."""
     program, dtype = traced.program, jnp.result_type(float)
-    rng = np.random.default_rng(0)
-    inputs = np.sort(rng.uniform(0.5, 1.5, (program.inputs, length))).astype(dtype)
-    params = rng.uniform(0.5, 1.5, program.params).astype(dtype)
+    inputs = inputs.astype(dtype)
+    params = np.random.default_rng(0).uniform(0.5, 1.5, program.params).astype(dtype)
     try:
         with np.errstate(all="ignore"):
             expected = np.asarray(function(*inputs.copy(), *params))
@@ -114,7 +127,7 @@ def _compare_with_numpy(function: Callable, traced: Traced, length: int) -> None
         raise TypeError(
             "the function gives other values when traced than with NumPy arrays. The usual cause "
             "is a change in place through a second name, as in `v = y[:2]; v *= 2`: build new "
-            "arrays instead. It must also give the same result on every call."
+            "arrays instead. It must also not depend on the type of x, or change between calls."
         )
 
 
@@ -124,9 +137,13 @@ def _compiled(program: Program) -> Callable:
 
 
 @lru_cache(maxsize=256)
-def _changes_in_place(code: CodeType | None) -> bool:
+def _may_act_otherwise(code: CodeType | None) -> bool:
+    """Whether some code changes a value in place, or asks for its type."""
     instructions = dis.get_instructions(code) if code else ()
-    return any(i.opname == "BINARY_OP" and i.argrepr.endswith("=") for i in instructions)
+    return any(
+        i.argrepr.endswith("=") if i.opname == "BINARY_OP" else i.argval in _TYPE_TESTS
+        for i in instructions
+    )
 
 
 def _where(error: Exception) -> str:

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxfit.expressions.elementary import horner
 
-_TERMS = 36
+_TERMS = 40
 _LENGTH = math.sqrt(_TERMS / math.sqrt(2))
 
 
@@ -35,7 +35,7 @@ def faddeeva(u: Array, v: Array) -> tuple[Array, Array]:
     z_re, z_im = 2 * _LENGTH * re - 1, 2 * _LENGTH * im  # (L + iz) / (L - iz)
     # A real polynomial at a complex point: divide by the quadratic that has it as a root.
     trace, norm = 2 * z_re, z_re**2 + z_im**2
-    high, low = _COEFFICIENTS[-1], _COEFFICIENTS[-2]
+    high, low = (jnp.full_like(trace, value) for value in _COEFFICIENTS[:-3:-1])
     for coefficient in _COEFFICIENTS[-3::-1]:
         high, low = low + trace * high, coefficient - norm * high
     p_re, p_im = 2 * (low + high * z_re), 2 * high * z_im

@@ -24,15 +24,15 @@ class Estimates(NamedTuple):
 
 
 def collect(
-    parts: Sequence[tuple[np.ndarray | None, State, Report]],
+    parts: Sequence[tuple[Any, State, Report]],
     shape: tuple[int, ...],
     parameters: Parameters,
 ) -> Estimates:
-    """Join the solutions of a batch's groups, given with their rows, and blank what is no result."""
+    """Join the solutions of a batch's groups, each with its rows, and blank non-results."""
     state, report = parts[0][1:]
     xp = namespace(state.status)
     if len(parts) > 1:
-        order = np.argsort(np.concatenate([part[0] for part in parts]))  # type: ignore[arg-type]
+        order = np.argsort(np.concatenate([part[0] for part in parts]))
         state, report = jax.tree.map(
             lambda *arrays: xp.concatenate(arrays)[order], *(part[1:] for part in parts)
         )
@@ -56,7 +56,11 @@ def _blank(found: Estimates, state: State, xp: Any) -> Estimates:
     failed = state.status > Status.UNIDENTIFIED
     # Start values never come back as a result.
     unmoved = (state.params == state.origin).all(axis=1) & xp.isnan(found.stderr).all(axis=1)
-    empty = (state.iterations == 0) | ~xp.isfinite(state.params).all(axis=1)
+    empty = (
+        (state.iterations == 0)
+        | (state.status >= Status.TOO_FEW_POINTS)
+        | ~xp.isfinite(state.params).all(axis=1)
+    )
     empty = (empty | unmoved) & (state.status > Status.AT_BOUND)
     statistics = {
         name: array if name == "n_obs" else blank(array, empty)

@@ -48,7 +48,7 @@ def solve(task: Task, dtype: Any, progress: bool | None) -> tuple[Estimates, Tra
                 return _solve_plain(task, traced, plain_dtype, progress), traced
     if dtype is not None and plain_dtype != jnp.result_type(float):
         raise ValueError(
-            f"under jit, vmap or grad a fit follows JAX's precision, so dtype cannot be {plain_dtype}"
+            f"under jit or vmap a fit follows JAX's precision, so dtype cannot be {plain_dtype}"
         )
     traced = task.trace(length)
     parts = [
@@ -91,14 +91,14 @@ def _refusal(task: Task, job: Job, estimates: Estimates) -> str:
             return explain(
                 points, description.rules(points), np.isfinite(task.parameters.fixed).all()
             )
-    missing = np.flatnonzero(~present(points))
+    missing, free = np.flatnonzero(~present(points)), len(task.parameters.layout.free)
     left_out = (
         f" ({len(missing)} are NaN or have zero weight, the first at index {missing[0]})"
         if len(missing)
         else ""
     )
     return (
-        f"too few observations: {length - len(missing)}{left_out} for {len(task.parameters.layout.free)} "
+        f"too few observations: {length - len(missing)}{left_out} for {free} "
         "free parameters. Give more data or fix some parameters. A curve needs one point more than "
         "it has parameters, unless absolute_sigma=True."
     )

@@ -40,7 +40,8 @@ def _quantile(probability: float, dof: Any | None) -> Any:
     if namespace(dof) is np:
         distinct, which = np.unique(dof, return_inverse=True)
         return stdtrit(distinct.astype(float), probability)[which].reshape(np.shape(dof))
-    table = jnp.asarray(stdtrit(np.arange(_TABLE + 1), probability), dof.dtype)
+    table = jnp.asarray(stdtrit(np.arange(_TABLE + 1), probability))
+    dof = dof.astype(table.dtype)
     z = ndtri(probability)
     far = z + (z**3 + z) / (4 * dof) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * dof**2)
     return jnp.where(dof <= _TABLE, table[jnp.clip(dof, 0, _TABLE).astype(int)], far)

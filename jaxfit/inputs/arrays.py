@@ -50,7 +50,7 @@ def numbers_or_ragged(value: Any, name: str) -> Any:
     """As `numbers`, but a sequence of vectors of unequal lengths becomes a `Ragged`."""
     if isinstance(value, Ragged):
         return value
-    if getattr(value, "dtype", None) == object and np.ndim(value) == 1:
+    if getattr(value, "dtype", None) == np.dtype(object) and np.ndim(value) == 1:
         value = list(value)
     if not isinstance(value, list | tuple) or not _holds_arrays(value):
         return numbers(value, name)
@@ -97,7 +97,7 @@ def _holds_arrays(items: list | tuple) -> bool:
 
 def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
     for index, item in enumerate(array.flat):
-        if item is not None and not hasattr(item, "__float__") or isinstance(item, str | bytes):
+        if (item is not None and not hasattr(item, "__float__")) or isinstance(item, str | bytes):
             where = f"item {index} is" if array.ndim else "it is"
             raise TypeError(f"{name} must hold real numbers, but {where} {item!r:.60}")
     return array.astype(float)

@@ -37,6 +37,11 @@ class Rule(NamedTuple):
     name: str
     broken: Any
     message: str
+    always: bool = False
+    """Whether it holds for the observations that are left out, too."""
+
+    def where(self, points: Mapping[str, Any]) -> Any:
+        return self.broken if self.always else self.broken & present(points)
 
 
 def make_job(
@@ -91,8 +96,8 @@ def common_rules(points: Mapping[str, Any]) -> list[Rule]:
 
 
 def broken(points: dict[str, Any], rules: Callable[[dict[str, Any]], list[Rule]]) -> Array:
-    """Which observations count, and break a rule."""
-    return reduce(operator.or_, (rule.broken for rule in rules(points))) & present(points)
+    """Which observations break a rule."""
+    return reduce(operator.or_, (rule.where(points) for rule in rules(points)))
 
 
 def data_status(data: Dataset, faults: Array, enough: Array) -> Array:
@@ -105,7 +110,7 @@ def data_status(data: Dataset, faults: Array, enough: Array) -> Array:
 
 def explain(points: Mapping[str, np.ndarray], rules: Iterable[Rule], fixed_finite: bool) -> str:
     """Why one dataset is invalid, naming the first value that breaks a rule."""
-    found = [(np.flatnonzero(rule.broken & present(points)), rule) for rule in rules]
+    found = [(np.flatnonzero(rule.where(points)), rule) for rule in rules]
     found = [(where, rule) for where, rule in found if len(where)]
     if not found:
         problem = "covariance is not finite, symmetric and positive definite"

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxfit.batch.rows import Rows, bucket, pad
-from jaxfit.inputs.arrays import Ragged, broadcasts_to, namespace, numbers_or_ragged
+from jaxfit.inputs.arrays import Ragged, broadcasts_to, is_traced, namespace, numbers_or_ragged
 
 # A ragged batch is padded a piece at a time, each of about this many observations.
 _PIECE = 1 << 23
@@ -19,7 +19,8 @@ Keys = tuple[str, ...] | None
 """The keys of a dict of arrays, sorted as JAX sorts them, or None for a plain array."""
 
 
-class Group(NamedTuple):
+@dataclass(frozen=True)
+class Group:
     """Datasets that can be fitted by the same compiled code."""
 
     rows: np.ndarray | None
@@ -55,6 +56,13 @@ class Datasets:
     def only(self, names: Iterable[str]) -> "Datasets":
         """The batch with just some of its arrays."""
         return replace(self, arrays={name: self.arrays[name] for name in names})
+
+    def example(self, names: Iterable[str]) -> list[np.ndarray] | None:
+        """Some of the arrays of the first dataset, unless they are traced or there is none."""
+        if is_traced(self.arrays) or not self.count:
+            return None
+        first = self.only(names).take(np.array(0) if self.shape else None)
+        return [np.broadcast_to(array, first.longest) for array in first.arrays.values()]
 
     def take(self, rows: np.ndarray | None) -> "Datasets":
         """The datasets at some places in the flattened batch, in the shape of those places."""
@@ -112,7 +120,7 @@ class Datasets:
 
 
 def label_arrays(value: Any, name: str) -> tuple[Keys, dict[str, Any]]:
-    """The keys of an argument that may be a dict, and its arrays under the names that errors use."""
+    """The keys of what may be a dict, and its arrays under the names that errors use."""
     if not isinstance(value, Mapping):
         keys, arrays = None, {name: value}
     elif value and all(isinstance(key, str) for key in value):

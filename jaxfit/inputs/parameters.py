@@ -49,7 +49,7 @@ class Parameters(NamedTuple):
 
 
 def names_of(function: Callable, start: Any, fixed: Any) -> tuple[str, ...]:
-    """The parameters of `function(data, a, b, ...)`. For `*params` the keys of `start` name them."""
+    """The parameters of `function(data, a, b, ...)`. The keys of `start` name any `*params`."""
     listed = list(inspect.signature(function).parameters.values())
     positional = [p for p in listed if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     names = []
@@ -90,14 +90,14 @@ def read_parameters(
         xp = namespace(lower, upper)
         ranges[name] = xp.maximum(lower, low), xp.minimum(upper, high)
     for name, (lower, upper) in ranges.items():
-        _refuse(~(lower <= upper), f"the bounds of {name!r} leave no values between them")
+        refuse(~(lower <= upper), f"the bounds of {name!r} leave no values between them")
         what, value = (
             ("fixed", fixed[name]) if name in fixed else ("start", start.get(name, np.nan))
         )
-        _refuse((value < lower) | (value > upper), f"{what}[{name!r}] lies outside its bounds")
+        refuse((value < lower) | (value > upper), f"{what}[{name!r}] lies outside its bounds")
 
     for name, value in start.items():
-        _refuse(abs(value) == np.inf, f"start[{name!r}] is infinite")
+        refuse(abs(value) == np.inf, f"start[{name!r}] is infinite")
 
     free = [name for name in names if name not in fixed]
     if not free:
@@ -157,7 +157,8 @@ def _has_gaps(values: Any) -> bool:
     return namespace(values) is np and bool(np.isnan(values).any())
 
 
-def _refuse(wrong: Any, problem: str) -> None:
+def refuse(wrong: Any, problem: str) -> None:
+    """Raise if a condition holds for any dataset. Under a trace it cannot be known."""
     if namespace(wrong) is np and np.any(wrong):
         where = f" for dataset {np.argwhere(wrong)[0].tolist()}" if np.ndim(wrong) else ""
         raise ValueError(problem + where)

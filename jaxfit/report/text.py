@@ -12,8 +12,8 @@ from jaxfit.solver.status import Status
 _MEANING = {
     Status.AT_BOUND: "the optimum lies on a bound, where a parameter has no standard error",
     Status.UNIDENTIFIED: "the data do not determine some parameters; fix one or simplify the model",
-    Status.NO_OPTIMUM: "the fit improves without end; add bounds, fix a parameter or change the model",
-    Status.NOT_CONVERGED: "the solver gave up; check that the model is finite and smooth at the start",
+    Status.NO_OPTIMUM: "the fit improves without end; bound or fix a parameter, or change model",
+    Status.NOT_CONVERGED: "the solver gave up; check the start, and that the model is smooth",
     Status.TOO_FEW_POINTS: "there are too few observations for the parameters",
     Status.INVALID_DATA: "some value cannot be fitted; fit that dataset alone to see which",
 }

@@ -27,9 +27,13 @@ def certify(problem: Problem, end: End) -> Diagnosis:
 
     inflation = total(jnp.square(root * local.norms[:, None]))
     sound = (held | ((pivots > 0) & (inflation * size < epsilon(params.dtype) ** -0.5))).all()
+    if problem.likelihood and problem.regular is not True:
+        # Beside a curved ridge, the Hessian along it is in proportion to the gradient left.
+        sound &= (inflation.max() * jnp.sqrt(gain / local.level.unit) < 0.01) | ~end.converged
     visible = held | problem.regular | (jnp.square(params * local.norms) > _VISIBLE * floor)
     close = gain <= 2 * tolerance(params.dtype) * local.level.unit + 100 * floor
-    ok = once(end.converged & close & sound & visible.all())
+    convex = True if local.convex is None else local.convex
+    ok = once(end.converged & close & sound & convex & visible.all() & _resolved(problem, end))
 
     # The step that is left costs nothing, and is worth a digit or two.
     polished = clip(params - total(root * whitened), problem.box)
@@ -63,12 +67,24 @@ def diagnose(problem: Problem, end: End) -> Diagnosis:
     gain = jnp.square(jnp.where(null, 0, shares)).sum()
     allowed = tolerance(params.dtype) ** 0.6 * local.level.unit + _VISIBLE * local.floor(params)
     stationary = end.converged if isinstance(local, Piecewise) else local.convex & (gain <= allowed)
+    stationary &= (resolved := _resolved(problem, end))
     status = jnp.where(weak.any(), Status.UNIDENTIFIED, _ok_status(held))
     status = jnp.where(finite & stationary, status, Status.NOT_CONVERGED)
+    status = jnp.where(jnp.logical_not(resolved) & (gain <= allowed), Status.NO_OPTIMUM, status)
     determined = finite & stationary & ~held & ~weak
     softest = jnp.abs(directions[:, -1]) > 0.05
     return Diagnosis(
         params, local.level, status, root, determined, jnp.where(weak.any(), weak, softest)
+    )
+
+
+def _resolved(problem: Problem, end: End) -> Array | bool:
+    """False for a density that has narrowed to the rounding of its own parameters.
+
+    There no step can gain anything, and yet it is no optimum. A curve may pass through its data.
+    """
+    return (
+        not problem.likelihood or end.local.floor(end.params) < 0.1 + 2 * end.local.level.rounding
     )
 
 

@@ -31,7 +31,7 @@ class Level(NamedTuple):
     """Twice the rise in the value that a move of one standard error causes."""
     rounding: Array
     """A predicted gain that the rounding of the data could account for."""
-    scale: Array | None = None
+    scale: Any = None
     """For an objective that adapts to its residuals, the scale that it used."""
     comparable: Array | None = None
     """For such an objective, its value under the scale of the point before."""
@@ -76,6 +76,8 @@ class Quadratic(NamedTuple):
     gradient: Array
     curvature: Array
     norms: Array
+    convex: Any = None
+    """False where the true curvature is not positive, and this one only points downhill."""
 
     @property
     def least_damping(self) -> float:
@@ -105,7 +107,6 @@ class Factored(NamedTuple):
     residual: Array
     norms: Array
     convex: Array
-    """False where the true curvature is not positive, and this model only points downhill."""
 
     @property
     def least_damping(self) -> float:

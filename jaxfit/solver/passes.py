@@ -164,7 +164,7 @@ def conclude(
         diagnosis.status,
         diagnosis.determined,
     )
-    if (limited := problem.on_limit(params, diagnosis.root)) is not False:
+    if (limited := problem.on_limit(params)) is not False:
         status = jnp.where((status == Status.OK) & limited.any(), Status.AT_BOUND, status)
         determined = determined & ~limited
     state = state._replace(
@@ -187,7 +187,7 @@ def conclude(
 
 
 def _one_round(problem: Problem, expand: Expand, state: State, longest: int) -> tuple[End, Array]:
-    """Descend, and say whether another round is due. A round of `longest` iterations is the last."""
+    """Descend, and say whether another round is due. One of `longest` iterations is the last."""
     due = 2 * state.iterations + _ROUND
     limit = jnp.where(problem.status == Status.OK, jnp.minimum(due, longest), 0)
     end = minimize(expand, state.params, problem.box, limit)

@@ -64,7 +64,7 @@ class Piecewise(NamedTuple):
             rows = tuple(
                 map(jnp.hstack, zip(rows, _walls(to_step, params, box, len(errors)), strict=True))
             )
-        move = _interior_point(*rows, penalty)
+        move = _interior_point(penalty, *rows)
 
         target = params + total(to_step * move)
         if box is not None:
@@ -103,7 +103,7 @@ class _Point(NamedTuple):
     below: Array
 
 
-def _interior_point(basis: Array, errors: Array, low: Array, high: Array, penalty: Array) -> Array:
+def _interior_point(penalty: Array, basis: Array, errors: Array, low: Array, high: Array) -> Array:
     """The u that minimises sum(loss(errors + u @ basis)) + u @ penalty @ u / 2.
 
     Mehrotra's predictor-corrector method. The dual of each error lies between its two slopes.
@@ -124,7 +124,7 @@ def _interior_point(basis: Array, errors: Array, low: Array, high: Array, penalt
         dual, split = low + point.below, point.positive - point.negative
 
         def direction(aim_up: Array | float, aim_down: Array | float) -> tuple[_Point, Array]:
-            """Newton's step toward positive * above = aim_up, and likewise below; and its length."""
+            """Newton's step toward these products of the parts and duals, and its length."""
             pull = once(weight * (split - aim_up * up + aim_down * down))
             slope = jnp.stack(sums([row * (dual + pull) for row in rows])) + total(
                 penalty * point.move

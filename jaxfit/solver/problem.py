@@ -37,6 +37,8 @@ class Problem(ABC):
     """`OK` unless the data alone show that there is no answer."""
     regular: Any = False
     """Marks the parameters that are known to matter wherever their curvature is not zero."""
+    likelihood: bool = False
+    """Whether the curvature is the exact Hessian, and the unit does not shrink with the noise."""
 
     @abstractmethod
     def expand(self, params: Array, scale: Array | None) -> Quadratic:
@@ -58,7 +60,7 @@ class Problem(ABC):
         """A root of the covariance, from one of the inverse curvature (root @ root.T)."""
         return root
 
-    def on_limit(self, params: Array, root: Array) -> Any:
+    def on_limit(self, params: Array) -> Any:
         """Marks the parameters that a limit of the model holds, where that limit is no bound."""
         return False
 

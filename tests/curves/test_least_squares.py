@@ -96,6 +96,18 @@ def test_sandwich_errors_are_hc3():
     assert_allclose(fit.cov, (inverse * scaled**2) @ inverse.T)
 
 
+def test_float32_refuses_an_axis_that_it_cannot_resolve():
+    with pytest.raises(ValueError, match="too far from zero for float32"):
+        jf.fit_curve("linear", 1.7e9 + 10 * np.arange(24), np.arange(24), dtype="float32")
+
+
+def test_an_exponential_in_calendar_years():
+    years, rates = np.arange(1960.0, 2020), np.array([[0.02], [0.2], [0.33]])
+    y = 2 * np.exp(rates * (years - 1960)) * np.random.default_rng(0).normal(1, 0.002, (3, 60))
+    far, near = (jf.fit_curve("natural_exponential", x, y) for x in (years, years - 1960))
+    assert_allclose([far.params["B"], far.stderr["B"]], [near.params["B"], near.stderr["B"]], 1e-6)
+
+
 def test_float32_estimates_are_within_a_hundredth_of_an_error():
     y = peaks(200)
     exact, rough = (jf.fit_curve(PEAK, X, y, start=START, dtype=t) for t in ("float64", "float32"))

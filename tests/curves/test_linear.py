@@ -64,6 +64,7 @@ def test_bad_and_gappy_rows_among_good_ones():
     with pytest.warns(jf.FitWarning, match="2 of 5"):
         fit = jf.fit_curve("linear", X, y)
     assert list(fit.status) == [0, 0, jf.Status.INVALID_DATA, jf.Status.TOO_FEW_POINTS, 0]
+    assert np.isnan([fit.params["A"][2:4], fit.rss[2:4]]).all()
     kept = ~np.isnan(y[1])
     assert_allclose(list(fit[1].params.values()), np.polyfit(X[kept], y[1, kept], 1))
     assert_allclose(list(fit[4].params.values()), [0, 7], atol=1e-14)

@@ -94,6 +94,17 @@ def test_quantile_errors_cover():
     assert_covers(fit[1500:], TRUTH | {"c": 1 + 0.1 * stats.norm.ppf(0.75)}, 0.91, 0.98)
 
 
+def test_quantile_sandwich_covers_when_the_noise_grows():
+    x = np.linspace(0, 1, 256)
+    y = 1 + 2 * x + np.random.default_rng(0).normal(0, 0.1 + x, (1500, 256))
+    assert_covers(
+        jf.fit_curve("linear", x, y, loss="absolute", stderr="sandwich"),
+        {"A": 2, "B": 1},
+        0.91,
+        0.985,
+    )
+
+
 def test_poisson_errors():
     truth = TRUTH | {"a": 30, "c": 2}
     y = np.random.default_rng(0).poisson(peak(X, **truth), (3000, 64))

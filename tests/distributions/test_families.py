@@ -141,6 +141,23 @@ def test_degenerate_and_invalid_samples_in_one_batch():
         jf.fit_distribution("weibull", x[3], right_censored=censored[3])
 
 
+def test_no_optimum_is_found_out_under_bounds_too():
+    x, censored = [[1, 2, 3, 4], [2, 2, 2, 2], [1, 2, 3, 4]], [[1, 1, 1, 0], [0] * 4, [1] * 4]
+    with pytest.warns(jf.FitWarning, match="3 NO_OPTIMUM"):
+        jf.fit_distribution("weibull", x, right_censored=censored, bounds={"shape": (1, None)})
+
+
+def test_censored_counts_of_any_size():
+    rates = np.array([[3], [9900], [1e5], [1e7]])
+    x = np.random.default_rng(0).poisson(rates, (4, 64))
+    fit = jf.fit_distribution("poisson", x, right_censored=np.arange(64) % 2 == 0)
+    rate = fit.params["rate"][:, None]
+    tails, masses = stats.poisson.logsf(x[:, ::2], rate), stats.poisson.logpmf(x[:, 1::2], rate)
+    hazards = np.exp(stats.poisson.logpmf(x[:, ::2], rate) - tails)
+    assert_allclose(fit.loglik, (tails + masses).sum(axis=1), 1e-8)
+    assert_allclose((1 - x[:, 1::2] / rate).sum(axis=1), hazards.sum(axis=1), 1e-6)
+
+
 def test_poisson_edges():
     fit = jf.fit_distribution("poisson", [0, 0, 0])
     assert (fit.status, fit.params["rate"], fit.loglik) == (jf.Status.AT_BOUND, 0, 0)

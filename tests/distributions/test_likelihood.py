@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.scipy.special import xlogy
 from jax.scipy.stats import norm
 from numpy.testing import assert_allclose
 from support import assert_close
@@ -15,21 +16,31 @@ X, NOISE = np.linspace(0, 10, 64), RNG.normal(size=64)
 
 
 def test_normal_samples_from_a_poor_start():
-    mean, sd = np.array([[3], [1e4], [0], [-2], [5]]), np.array([[2], [300], [1], [1e-4], [0]])
-    x = mean + sd * (NOISE - NOISE.mean())
+    mean, sd = np.tile([[3, 1e5, 0, -2, 1000, 10], [2, 1e4, 1, 1e-4, 100, 1]], 30)[..., None]
+    noise = RNG.normal(size=(180, 64))
+    x = np.vstack([mean + sd * (noise - noise.mean(axis=1, keepdims=True)), np.full(64, 5.0)])
     x[0, ::5] = np.nan
-    with pytest.warns(jf.FitWarning, match="1 NO_OPTIMUM"):
+    with pytest.warns(jf.FitWarning, match="1 of 181 .*\n.*1 NO_OPTIMUM"):
         fit = jf.fit_likelihood(
-            lambda obs, mean, sd: norm.logpdf(obs, mean, sd),
-            x,
-            start={"mean": 0.5, "sd": 1},
-            bounds={"sd": (0, None)},
-        )[:4]
-    spread = np.nanstd(x[:4], axis=1)
-    assert_close(fit.params, {"mean": np.nanmean(x[:4], axis=1), "sd": spread}, 1e-8, 1e-12)
+            lambda obs, mean, sd: norm.logpdf(obs, mean, sd), x, start={"mean": 0, "sd": 1}
+        )[:-1]
+    # JAX's density is the same for a negative sd, so the start's sign must be kept.
+    spread = np.nanstd(x[:-1], axis=1)
+    assert_close(fit.params, {"mean": np.nanmean(x[:-1], axis=1), "sd": spread}, 1e-7, 1e-9)
     assert_close(
         fit.stderr, {"mean": spread / np.sqrt(fit.n_obs), "sd": spread / np.sqrt(2 * fit.n_obs)}
     )
+
+
+def test_a_probability_reaches_bounds_where_its_derivative_is_undefined():
+    def loglik(k, p):
+        return xlogy(k, p) + xlogy(1 - k, 1 - p)
+
+    fit = jf.fit_likelihood(
+        loglik, [[0] * 4, [1] * 4, [0, 0, 0, 1]], start={"p": 0.5}, bounds={"p": (0, 1)}
+    )
+    assert list(fit.status) == [jf.Status.AT_BOUND, jf.Status.AT_BOUND, jf.Status.OK]
+    assert_allclose(fit.params["p"], [0, 1, 0.25])
 
 
 def test_logistic_regression_and_separation():
@@ -51,13 +62,19 @@ def test_a_predictor_far_from_zero_is_not_collinear_but_a_product_is():
         return -((obs["y"] - a - b * obs["x"] - u * v * obs["z"]) ** 2) / 2
 
     z, y = np.cos(X), 2 * X + 3 * np.cos(X) + NOISE
-    start = {"a": -1.9e9, "b": 1.9, "u": 1, "v": 2}
-    with pytest.warns(jf.FitWarning, match="UNIDENTIFIED"):
-        fit = jf.fit_likelihood(loglik, {"x": X + 1e9, "y": y, "z": z}, start=start)
     design = np.transpose([X**0, X, z])
-    line = np.linalg.lstsq(design, y)[0]
-    assert_allclose([fit.params["b"], fit.params["u"] * fit.params["v"]], line[1:], 1e-5)
-    assert_allclose(fit.stderr["b"], np.sqrt(np.linalg.inv(design.T @ design)[1, 1]), 1e-4)
+    line, error = np.linalg.lstsq(design, y)[0], np.sqrt(np.linalg.inv(design.T @ design)[1, 1])
+    shifts = np.array([0, 1e9])
+    observations = {"x": X + shifts[:, None], "y": y, "z": z}
+    start = {"a": -1.9 * shifts, "b": 1.9, "u": 1, "v": 2}
+
+    fit = jf.fit_likelihood(loglik, observations, start=start, fixed={"u": 1})
+    assert_allclose([fit.params["b"], fit.stderr["b"]], [[line[1]] * 2, [error] * 2], 1e-5)
+
+    with pytest.warns(jf.FitWarning, match="2 UNIDENTIFIED"):
+        fit = jf.fit_likelihood(loglik, observations, start=start)
+    assert_allclose(fit.params["u"] * fit.params["v"], line[2], 1e-5)
+    assert_allclose(fit.stderr["b"][0], error, 1e-5)
     assert np.isnan([fit.stderr["u"], fit.stderr["v"]]).all()
 
 

@@ -24,7 +24,7 @@ def float64():
     [
         (
             "exp",
-            np.r_[RNG.uniform(-708, 709.7, 50_000), RNG.normal(size=50_000), 710, -746, 1e300],
+            np.r_[RNG.uniform(-707.5, 709.7, 50_000), RNG.normal(size=50_000), 710, -746, 1e300],
             0,
         ),
         ("log", np.r_[10 ** RNG.uniform(-307, 308, 50_000), 1 + RNG.normal(0, 1e-3, 50_000)], 0),

@@ -6,6 +6,7 @@ from functools import partial
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.integrate
 import scipy.special
 from jax.experimental.ode import odeint
 from numpy import exp
@@ -47,6 +48,8 @@ STYLES = {
     "scipy": lambda x, a, b: a * scipy.special.erf(x) + b * norm.pdf(x, 1, 2),
     "mixed": lambda x, a, b: a * np.exp(-jnp.sqrt(x)) + b * jnp.cos(np.abs(x - 1)),
     "pieces": lambda x, a, b: np.where(x < 2, a, b * np.clip(x, 0, 3)),
+    "frozen": lambda x, a, b: np.sum([a * norm(1, 2).cdf(x), b * x], axis=0),
+    "masked": lambda x, a, b: a + b * np.divide(1, x, out=np.zeros_like(x), where=x > 0),
     "accumulates": accumulates,
     "method": Shapes().wave,
     "partial": partial(lambda x, a, b, power: a * np.power(x, power) + b, power=1.5),
@@ -85,6 +88,8 @@ def changes_a_view(x, a):
         (lambda x, a: float(a) * x, "as a Python number"),
         (lambda x, a: scipy.special.j0(a * x), "no counterpart of j0"),
         (changes_a_view, "change in place"),
+        (lambda x, a: a * x if isinstance(x, np.ndarray) else a + x, "type of x"),
+        (lambda x, a: scipy.integrate.odeint(lambda y, _: -a * y, 1, x)[:, 0], "experimental.ode"),
     ],
 )
 def test_what_cannot_be_traced_says_what_to_change(function, message):
@@ -120,6 +125,18 @@ def test_padding_never_reaches_a_model_that_is_not_pointwise():
     fit = jf.fit_curve(centred, xs, [centred(x, 5) + 1e-9 * NOISE[: len(x)] for x in xs])
     assert_allclose(fit.params["a"], 5)
     assert_allclose(fit[0].predict(X[:5]), centred(X[:5], 5), atol=1e-7)
+    with pytest.raises(ValueError, match=r"x\[0\] = nan is missing, but this model uses all of x"):
+        jf.fit_curve(centred, np.r_[np.nan, X[1:]], X)
+
+
+def test_an_overflow_in_one_convolution_stays_there():
+    def model(x, a, tau):
+        return a * np.convolve(np.exp(-x / tau), np.exp(-((x / tau) ** 2)))[: len(x)]
+
+    y = np.tile(model(X, 1.5, 2) + 1e-6 * NOISE, (3, 1))
+    with pytest.warns(jf.FitWarning, match="1 of 3"):
+        fit = jf.fit_curve(model, X, y, start={"a": 1, "tau": [1.5, -1e-3, 2.5]}, search=False)
+    assert_close(fit[::2].params, {"a": 1.5, "tau": 2})
 
 
 def test_an_ode_solver_that_has_only_reverse_derivatives():

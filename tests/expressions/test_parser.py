@@ -125,7 +125,7 @@ def test_random_text_is_parsed_or_refused():
         "not",
         "pi",
         "max",
-    ]  # noqa: RUF001
+    ]
     parsed = 0
     for _ in range(20_000):
         try:
