@@ -53,7 +53,7 @@ def run_chunks(
         (leaf.row_shape, leaf.row_dtype) if flag else (leaf.shape, leaf.dtype)
         for leaf, flag in zip(leaves, varying, strict=True)
     )
-    kernel = compile_chunk(function, structure, varying, types, tile, tiles)
+    kernel, concurrent = compile_chunk(function, structure, varying, types, tile, tiles)
     dtype = jax.dtypes.canonicalize_dtype(float)
 
     def run(part: range | np.ndarray) -> None:
@@ -67,7 +67,8 @@ def run_chunks(
         store(chosen, jax.tree.map(lambda out: np.asarray(out)[: len(part)], outputs))
 
     size = tile * min(tiles, -(-len(rows) // (tile * cores())))
-    _in_parallel(run, [rows[first : first + size] for first in range(0, len(rows), size)])
+    parts = [rows[first : first + size] for first in range(0, len(rows), size)]
+    _in_parallel(run, parts, cores() if concurrent else 1)
 
 
 def map_rows(function: Callable, arguments: tuple, count: int, row_bytes: int) -> np.ndarray:
@@ -86,12 +87,12 @@ def _chunk_tiles(tile_bytes: int) -> int:
     return int(np.clip((1 << 22) // max(tile_bytes, 1), 1, CHUNK_TILES))
 
 
-def _in_parallel(run: Callable, parts: list) -> None:
+def _in_parallel(run: Callable, parts: list, threads: int) -> None:
     if len(parts) == 1:
         run(parts[0])
         return
     # XLA runs such a loop on one core, and releases the GIL while it does.
-    pool = ThreadPoolExecutor(cores(), thread_name_prefix="jaxfit")
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="jaxfit")
     try:
         for _ in pool.map(run, parts):
             pass

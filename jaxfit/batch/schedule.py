@@ -41,10 +41,12 @@ class Job:
     start: Rows
     count: int
     width: int
+    effort: int = 1
+    """The work for one point, against the usual. More makes the tiles smaller."""
 
     @property
     def row_bytes(self) -> int:
-        return self.width * self.start.row_dtype.itemsize
+        return self.effort * self.width * self.start.row_dtype.itemsize
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Running a function of one dataset over tiles of datasets that fit the cache."""
 
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -21,6 +22,9 @@ _MOST_ROWS = 512
 CHUNK_TILES = 64
 # The solver marks with barriers what should be computed once. JAX 0.10 would drop them early.
 _OPTIONS: dict[str, str | bool] = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+# Such a call hands its matrices to XLA's own threads, and waits. If a chunk is running on every one
+# of them, it waits for ever.
+_BATCHED_LAPACK = re.compile(r"@lapack_.*\(tensor<\d+x\d+x\d+x")
 
 
 def tile_size(row_bytes: int, count: int) -> int:
@@ -59,10 +63,10 @@ def compile_chunk(
     types: tuple[tuple[tuple[int, ...], np.dtype], ...],
     tile: int,
     tiles: int,
-) -> Any:
+) -> tuple[Any, bool]:
     """Compile `kernel(used, *leaves)`, which works through the first `used` tiles of a chunk.
 
-    One kernel thus serves any number of datasets.
+    One kernel thus serves any number of datasets. Also returns whether threads may run it at once.
     """
     run_tile = over_tile(function, structure, varying, tile)
 
@@ -92,7 +96,8 @@ def compile_chunk(
         jax.ShapeDtypeStruct((tile * tiles, *shape) if flag else shape, dtype)
         for (shape, dtype), flag in zip(types, varying, strict=True)
     ]
-    return jax.jit(kernel).lower(jax.ShapeDtypeStruct((), np.int32), *shapes).compile(_OPTIONS)
+    lowered = jax.jit(kernel).lower(jax.ShapeDtypeStruct((), np.int32), *shapes)
+    return lowered.compile(_OPTIONS), not _BATCHED_LAPACK.search(lowered.as_text())
 
 
 def map_traced(function: Callable, arguments: Any, count: int, row_bytes: int) -> Any:

@@ -59,20 +59,23 @@ def curve_job(
         shares &= parameters.box is None or all(end.ndim == 1 for end in parameters.box)
         # Several predictors have no order, and the caller's is as good as any.
         setting = replace(setting, ascending=len(predictors) > 1 or _ascends(x), shared=shares)
-    job = make_job(
-        CurveFit(setting, parameters.box is not None, search),
-        group,
-        datasets.shape,
-        parameters,
-        traced.consts,
-        dtype,
-        extras,
-    )
+    description = CurveFit(setting, parameters.box is not None, search)
+    y = datasets.arrays["y"]
+    if (
+        "covariance" in extras
+        and not description.direct
+        and not is_traced(y)
+        and np.isfinite(y).all()
+    ):
+        # With nothing missing, one factor of the covariance serves every dataset.
+        description = replace(description, setting=replace(setting, complete=True))
+    job = make_job(description, group, datasets.shape, parameters, traced.consts, dtype, extras)
     if setting.guesses and not formula.builtin and not search and group.count > 1:
         job.data.extras["exemplars"] = np.zeros(
             (SCOUTS[setting.shared], len(setting.structure.nonlinear)), dtype
         )
-    return job
+    # Above all for convolution, whose cost in XLA grows as the square of the tile.
+    return job if traced.program.pointwise else replace(job, effort=16)
 
 
 def _ascends(x: Any) -> bool:

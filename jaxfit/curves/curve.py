@@ -16,6 +16,7 @@ from jaxfit.expressions.program import Program
 from jaxfit.inputs.arrays import namespace
 from jaxfit.inputs.dataset import Dataset, Rule, common_rules, present
 from jaxfit.inputs.parameters import Layout
+from jaxfit.solver.linalg import singly
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,10 @@ class Curve:
         self.mixing: Array | None = None
         """For correlated errors, the matrix that makes them independent."""
         if "covariance" in data.extras:
-            self.mixing, self.weighted = _whitening(data.extras["covariance"], self.used), True
+            self.mixing, self.weighted = (
+                singly(_whitening, data.extras["covariance"], self.used),
+                True,
+            )
 
     def keep(self, vector: Array) -> Array:
         return jnp.where(self.used, vector, 0)

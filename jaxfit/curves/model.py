@@ -169,10 +169,8 @@ def _split(text: str) -> tuple[str, ...]:
     for word in words:
         spelt = re.sub(r"[\s-]+", "_", word.lower())
         alone = re.fullmatch(r"[^\W\d]\w*", word) and word != "x"
-        among_models = (
-            len(words) == 1
-            or (all(re.fullmatch(r"\w{3,}", other) for other in words)
-            and BUILTINS.keys() & set(words))
+        among_models = len(words) == 1 or (
+            all(re.fullmatch(r"\w{3,}", other) for other in words) and BUILTINS.keys() & set(words)
         )
         if word not in BUILTINS and (
             (alone and among_models) or (spelt != word.lower() and spelt in BUILTINS)

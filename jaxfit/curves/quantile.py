@@ -7,6 +7,7 @@ from jax.scipy.special import ndtri
 from jax.scipy.stats import norm
 
 from jaxfit.curves.squares import Squares, factorize
+from jaxfit.solver.linalg import singly
 from jaxfit.solver.local import Level
 from jaxfit.solver.piecewise import Piecewise
 from jaxfit.solver.selection import order_statistic
@@ -53,7 +54,7 @@ class Quantile(Squares):
         # The kernel says only where the density is higher. Its mean is better known from ranks.
         kernel = kernel / (sparsity * self.curve.keep(kernel).sum()) * self.count
         bread = whitened.T * kernel @ whitened + jnp.diag((root == 0).all(axis=0))
-        return root @ jnp.linalg.inv(bread) * jnp.sqrt(self.tau * (1 - self.tau))
+        return root @ singly(jnp.linalg.inv, bread) * jnp.sqrt(self.tau * (1 - self.tau))
 
     def _sparsity(self, params: Array, level: Level) -> tuple[Array, Array]:
         """One over that density, from two order statistics; and Hall and Sheather's width."""

@@ -11,7 +11,7 @@ from jax import Array
 from jaxfit.curves.curve import Setting
 from jaxfit.curves.starts import CurveProblem
 from jaxfit.inputs.dataset import Dataset, broken, data_status
-from jaxfit.solver.linalg import epsilon, norm, orthogonalize, reciprocal
+from jaxfit.solver.linalg import epsilon, norm, orthogonalize, reciprocal, singly
 from jaxfit.solver.local import Factored, Level, Quadratic
 from jaxfit.solver.status import Status
 from jaxfit.solver.sums import gram, maxima, once, sums, total
@@ -136,7 +136,7 @@ class Squares(CurveProblem):
         origin, spare = jnp.zeros_like(params), jnp.diag((root == 0).all(axis=0))
         if self.stderr == "hessian":
             hessian = differentiate(differentiate(lambda move: loss_at(move).sum()))(origin)
-            inverse = jnp.linalg.inv(jnp.linalg.cholesky(hessian + spare))
+            inverse = singly(lambda h: jnp.linalg.inv(jnp.linalg.cholesky(h)), hessian + spare)
             return root @ inverse.T * jnp.sqrt(self.variance(params, level))
         scores = differentiate(loss_at)(origin)
         # The HC3 form, which keeps its coverage in small samples and at points of high leverage.
@@ -145,7 +145,7 @@ class Squares(CurveProblem):
         # A point that the curve must pass through shows none of its noise; the others' stands in.
         pooled = whitened * jnp.sqrt(self.variance(params, level))
         scores = jnp.where(slack > epsilon(slack.dtype) ** 0.5, scores / slack, pooled)
-        return root @ jnp.linalg.qr(scores, mode="r").T
+        return root @ singly(lambda rows: jnp.linalg.qr(rows, mode="r"), scores).T
 
     def statistics(self, params: Array, level: Level) -> dict[str, Array]:
         rss = 2 * level.value * self.size**2

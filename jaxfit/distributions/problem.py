@@ -13,7 +13,7 @@ from jaxfit.expressions.derivatives import along
 from jaxfit.expressions.program import Program
 from jaxfit.inputs.dataset import Dataset, Rule, broken, common_rules, data_status, present
 from jaxfit.inputs.parameters import Layout
-from jaxfit.solver.linalg import eliminate, epsilon, rank_tolerance, reciprocal
+from jaxfit.solver.linalg import eliminate, epsilon, rank_tolerance, reciprocal, singly
 from jaxfit.solver.local import Factored, Level, Quadratic, pinned
 from jaxfit.solver.passes import Pass, Plan
 from jaxfit.solver.problem import Problem
@@ -112,7 +112,7 @@ class LikelihoodProblem(Problem):
                 free = jnp.where(first, self._free(params, slope), free)
             kept = jnp.where(first, free, True)
             shrink = kept * reciprocal(own)
-            values, vectors = jnp.linalg.eigh(_finite(hessian * shrink * shrink[:, None]))
+            values, vectors = singly(jnp.linalg.eigh, _finite(hessian * shrink * shrink[:, None]))
             turned = (basis * shrink) @ vectors, vectors.T @ ((own * kept)[:, None] * inverse)
             # Curvature that no observation's slope backs is that of a bent ridge, not of a bowl.
             backing = spread * reciprocal(own**2)
@@ -145,8 +145,12 @@ class LikelihoodProblem(Problem):
 
     def bend(self, params: Array, step: Array, level: Level) -> Array:
         params = self._off_bounds(params)
-        slopes = jax.vmap(jax.grad(self._total))(jnp.stack([params, params + step]))
-        return jnp.where(step == 0, 0, (slopes[1] - slopes[0]) * step).sum()
+        differentiate: Callable = jax.jacrev if self._reverse_only else jax.jacfwd
+
+        def slope(point: Array) -> Array:
+            return differentiate(lambda t: self.terms(point + t * step).sum())(0 * level.unit)
+
+        return jnp.diff(jax.vmap(slope)(jnp.stack([params, params + step])))[0]
 
     def statistics(self, params: Array, level: Level) -> dict[str, Array]:
         return {"objective": level.value, "loglik": -level.value, "n_obs": self.count}
@@ -179,9 +183,6 @@ class LikelihoodProblem(Problem):
         if self.box is None or self.regular is True:
             return level
         return level._replace(value=sums([self.terms(params)])[0])
-
-    def _total(self, params: Array) -> Array:
-        return self.terms(params).sum()
 
     def _in_basis(self, params: Array, basis: Array) -> tuple[Level, Array, Array, Array]:
         """Level, gradient, Hessian and sums of squared slopes, along the columns of a basis."""

@@ -1,10 +1,12 @@
 """What the end of a descent is worth: its status and the root of its covariance."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxfit.solver.linalg import eliminate, epsilon, rank_tolerance, reciprocal
+from jaxfit.solver.linalg import eliminate, epsilon, rank_tolerance, reciprocal, singly
 from jaxfit.solver.local import Box, clip, pinned
 from jaxfit.solver.newton import End, tolerance
 from jaxfit.solver.piecewise import Piecewise
@@ -56,7 +58,7 @@ def diagnose(problem: Problem, end: End) -> Diagnosis:
     columns = jnp.where((held | invisible | ~finite)[:, None], 0, local.columns)
     # A held parameter gets a direction of its own, so that it does not count as a null one.
     columns = jnp.hstack([columns, jnp.diag(held.astype(params.dtype))])
-    directions, values, rotation = jnp.linalg.svd(columns, full_matrices=False)
+    directions, values, rotation = singly(partial(jnp.linalg.svd, full_matrices=False), columns)
     null = values <= rank_tolerance(params.dtype)
     root = directions * jnp.where(null, 0, 1 / values) * (~held * reciprocal(local.norms))[:, None]
 

@@ -3,12 +3,24 @@
 A batched LAPACK call costs microseconds for each matrix, more than a whole fit may take.
 """
 
+from collections.abc import Callable
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jaxfit.solver.sums import FEW_PARAMETERS, greatest, once, total
+
+
+def singly(function: Callable, *arrays: Any) -> Any:
+    """Call a function on one dataset at a time, even under vmap. It cannot be differentiated.
+
+    For LAPACK, whose batched calls would keep the runner from using more than one thread.
+    """
+    return jax.custom_batching.sequential_vmap(lambda *args: function(*args))(*arrays)
 
 
 def epsilon(dtype: DTypeLike) -> float:

@@ -21,7 +21,8 @@ from jaxfit.solver.status import Status
 from jaxfit.solver.sums import once
 
 # A tile waits for its slowest fit, so a descent runs in rounds: each gathers those that are
-# left, and may take twice the iterations that they have had, plus this many.
+# left, and may take twice the iterations that they have had, plus this many. Careful iterations
+# cost more, so there it is half as many.
 _ROUND = 12
 _FAST_ITERATIONS = 150
 _CAREFUL_ITERATIONS = 400
@@ -83,7 +84,7 @@ def guess(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
 
 def fast(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
     """One round of Newton's method on the plain curvature. It settles regular fits only."""
-    end, straggles = _one_round(problem, problem.expand, state, _FAST_ITERATIONS)
+    end, straggles = _one_round(problem, problem.expand, state, _ROUND, _FAST_ITERATIONS)
     diagnosis = certify(problem, end)
     state, report = conclude(problem, plan, state, diagnosis, end.iterations)
     retry = jnp.where(straggles & ~diagnosis.weak.any(), Pass.FAST, Pass.CAREFUL)
@@ -93,7 +94,7 @@ def fast(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
 
 def careful(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
     """One round of Newton's method on a factored curvature, with the full diagnosis."""
-    end, straggles = _one_round(problem, problem.factor, state, _CAREFUL_ITERATIONS)
+    end, straggles = _one_round(problem, problem.factor, state, _ROUND // 2, _CAREFUL_ITERATIONS)
     state, report = conclude(problem, plan, state, diagnose(problem, end), end.iterations)
     return state._replace(next=jnp.where(straggles, Pass.CAREFUL, state.next)), report
 
@@ -186,9 +187,11 @@ def conclude(
     return state._replace(next=jnp.where(attempted, following, Pass.DONE)), report
 
 
-def _one_round(problem: Problem, expand: Expand, state: State, longest: int) -> tuple[End, Array]:
+def _one_round(
+    problem: Problem, expand: Expand, state: State, first: int, longest: int
+) -> tuple[End, Array]:
     """Descend, and say whether another round is due. One of `longest` iterations is the last."""
-    due = 2 * state.iterations + _ROUND
+    due = 2 * state.iterations + first
     limit = jnp.where(problem.status == Status.OK, jnp.minimum(due, longest), 0)
     end = minimize(expand, state.params, problem.box, limit)
     return end, (end.iterations == due) & ~end.converged

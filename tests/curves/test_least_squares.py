@@ -74,6 +74,13 @@ def test_data_covariance_with_missing_values():
         jf.fit_curve(PEAK, X, y, start=START, covariance=np.triu(covariance), absolute_sigma=True)
 
 
+def test_a_large_batch_with_a_covariance_finishes():
+    y, covariance = peaks(6000), np.diag(SIGMA**2)
+    y[0, 0] = np.nan
+    fit = jf.fit_curve(PEAK, X, y, start=START, covariance=covariance, absolute_sigma=True)
+    assert_same_fit(fit, jf.fit_curve(PEAK, X, y, start=START, sigma=SIGMA, absolute_sigma=True))
+
+
 def test_fixed_values_vary_over_the_batch_and_keep_their_place():
     y, widths = peaks(2), np.array([0.9, 1.1])
     fit = jf.fit_curve(PEAK, X, y, start=START, fixed={"s": widths})

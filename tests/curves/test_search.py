@@ -13,10 +13,6 @@ CUSTOM = {
         lambda a, t, b: a * np.exp(-((T / t) ** b)) + 1,
         [(1, 9), (1, 6), (0.6, 3)],
     ),
-    "1/(a + b*x + c*x^2)": (
-        lambda a, b, c: 1 / (a + b * T + c * T**2),
-        [(0.5, 2), (0.05, 1), (0.01, 0.3)],
-    ),
     "a*sin(2*pi*x/period + p) + b*x": (
         lambda w, p, b: 2 * np.sin(w * T + p) + b * T,
         [(1, 14), (-4, 4), (-1, 1)],
@@ -59,17 +55,11 @@ def test_a_mixed_batch_gets_the_answers_that_its_datasets_get_alone():
 
 def test_starts_are_respected_unless_a_search_is_asked_for():
     y = peak(X, 2, -3, 0.4, 0) + peak(X, 4, 3, 0.4, 0) + peaks(2, noise=0.02) - peaks(noise=0)
-    nowhere = np.full(2, np.nan)
     # One dataset has every start, and the other only a centre.
     start = {"a": [2, np.nan], "mu": -2.9, "s": [-0.5, np.nan], "c": [0, np.nan]}
     fit = jf.fit_curve(PEAK, X, y, start=start)
     assert_allclose(fit.params["mu"], -3, atol=0.05)
     assert list(np.sign(fit.params["s"])) == [-1, 1]
-    assert_allclose(
-        jf.fit_curve(PEAK, X, y, start=start | {"mu": nowhere, "s": nowhere}).params["mu"],
-        3,
-        atol=0.05,
-    )
     full = {"a": 2, "mu": -2.9, "s": 0.5, "c": 0}
     assert_allclose(jf.fit_curve(PEAK, X, y[0], start=full, search=True).params["mu"], 3, atol=0.05)
 

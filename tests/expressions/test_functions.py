@@ -133,10 +133,20 @@ def test_an_overflow_in_one_convolution_stays_there():
     def model(x, a, tau):
         return a * np.convolve(np.exp(-x / tau), np.exp(-((x / tau) ** 2)))[: len(x)]
 
-    y = np.tile(model(X, 1.5, 2) + 1e-6 * NOISE, (3, 1))
+    x = X[::2]
+    y = np.tile(model(x, 1.5, 2) + 1e-6 * NOISE[::2], (3, 1))
     with pytest.warns(jf.FitWarning, match="1 of 3"):
-        fit = jf.fit_curve(model, X, y, start={"a": 1, "tau": [1.5, -1e-3, 2.5]}, search=False)
+        fit = jf.fit_curve(model, x, y, start={"a": 1, "tau": [1.5, -1e-3, 2.5]}, search=False)
     assert_close(fit[::2].params, {"a": 1.5, "tau": 2})
+
+
+def test_a_model_that_solves_a_system_does_not_deadlock_the_threads():
+    def model(x, a):
+        return a * jnp.linalg.solve(jnp.eye(32) + jnp.exp(-jnp.abs(x[:, None] - x)), jnp.cos(x))
+
+    y = 2 * np.linalg.solve(np.eye(32) + np.exp(-np.abs(X[:, None] - X)), np.cos(X)) + 1e-9 * NOISE
+    x = np.tile(X, (2000, 1))
+    assert_allclose(jf.fit_curve(model, x, np.tile(y, (2000, 1))).params["a"], 2)
 
 
 def test_an_ode_solver_that_has_only_reverse_derivatives():

@@ -58,7 +58,12 @@ def test_saturation_fitted_to_a_curve_that_bends_upward_has_no_optimum():
     x = np.linspace(1, 5, 16)
     with pytest.warns(jf.FitWarning, match="NO_OPTIMUM"):
         fit = jf.fit_curve(
-            "v*x/(k + x)", x, x + 0.1 * x**2, start={"v": 5, "k": 2}, bounds={"k": (0, None)}
+            "v*x/(k + x)",
+            x,
+            x + 0.1 * x**2,
+            start={"v": 5, "k": 2},
+            bounds={"k": (0, None)},
+            search=False,
         )
     assert np.isnan(list(fit.stderr.values())).all()
 
