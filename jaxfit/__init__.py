@@ -12,9 +12,9 @@ from jaxfit.distributions.observations import Intervals
 from jaxfit.distributions.starts import start_values
 from jaxfit.fit import fit_curve, fit_distribution, fit_likelihood
 from jaxfit.result import Fit
-from jaxfit.result.base import FitWarning
 from jaxfit.result.bootstrap import Bootstrap
 from jaxfit.result.lazy import LazyFit
+from jaxfit.result.warning import FitWarning
 from jaxfit.solver.optimiser import Solver
 from jaxfit.solver.status import Status
 from jaxfit.study import Study, simulation_study

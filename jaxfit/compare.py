@@ -1,6 +1,5 @@
 """Ranking fits to the same data, and testing one against another."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -19,9 +18,9 @@ from jaxfit.report.html import as_html
 from jaxfit.report.summaries import Summary, of_ranking
 from jaxfit.report.text import as_text
 from jaxfit.result import Fit
-from jaxfit.result.base import FitWarning
 from jaxfit.result.comparable import check_comparable, check_likelihoods, check_one_measure
 from jaxfit.result.lazy import LazyFit
+from jaxfit.result.warning import quietly, warn
 from jaxfit.solver.status import Status
 
 CRITERIA = ("aic", "aicc", "bic")
@@ -139,7 +138,7 @@ def compare(
     ranked = _ranked(results, criterion)
     if failed := int((ranked.status > Status.AT_BOUND).sum()):
         message = f"{failed:,} of {ranked.status.size:,} fits are not ok, and are not ranked."
-        warnings.warn(message, FitWarning, stacklevel=2)
+        warn(message, stacklevel=2)
     return ranked
 
 
@@ -191,7 +190,7 @@ def likelihood_ratio_test(restricted: Fit, full: Fit, *, boundary: bool = False)
             f"in {worse.sum():,} of {worse.size:,} datasets the full fit is the worse one, so the "
             "fits are not nested or it is at a local maximum. Their p-values are NaN."
         )
-        warnings.warn(message, FitWarning, stacklevel=2)
+        warn(message, stacklevel=2)
     statistic = np.where(worse, np.nan, np.where(statistic < slack * 1e-4, 0, statistic))
     pvalue = chdtrc(df, statistic)
     if boundary:
@@ -228,7 +227,7 @@ def _attempt(candidate: Any, observations: tuple, options: dict[str, Any]) -> Fi
     if fit is fit_distribution and not resolve_family(candidate).trials:
         options = {name: value for name, value in options.items() if name != "trials"}
     try:
-        with warnings.catch_warnings(action="ignore", category=FitWarning):
+        with quietly():
             found = fit(candidate, *observations, **options)
             return found.compute() if isinstance(found, LazyFit) else found
     except UnfitError as error:

@@ -10,7 +10,6 @@ import math
 import operator
 import re
 import unicodedata
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -113,9 +112,7 @@ class _Parser:
     def tree(self) -> ast.expr:
         self._check_tokens()
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", SyntaxWarning)
-                return ast.parse(self.source, mode="eval").body
+            return ast.parse(self.source, mode="eval").body
         except SyntaxError as error:
             column = error.offset - 1 if error.offset else len(self.source)
             problem = "the expression is incomplete or malformed"

@@ -17,10 +17,6 @@ from jaxfit.inputs.legend import Legend
 from jaxfit.solver.status import Status
 
 
-class FitWarning(UserWarning):
-    """Some fits are not ok."""
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimated:
     """What every kind of fit has."""

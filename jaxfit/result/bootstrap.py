@@ -1,7 +1,6 @@
 """`Bootstrap`, the replicates of a fit."""
 
 import math
-import warnings
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -22,9 +21,10 @@ from jaxfit.inputs.arrays import is_traced, namespace
 from jaxfit.inputs.options import choose
 from jaxfit.report.frames import Columns, to_dataset, to_frame
 from jaxfit.report.text import lost_replicates
-from jaxfit.result.base import Estimated, FitWarning
+from jaxfit.result.base import Estimated
 from jaxfit.result.derived import Derived
 from jaxfit.result.pictures import PicturedBootstrap
+from jaxfit.result.warning import warn
 from jaxfit.solver.status import Status
 
 METHODS = ("bca", "percentile", "basic", "studentized")
@@ -70,14 +70,12 @@ class Bootstrap(Derived, PicturedBootstrap):
     @property
     def stderr(self) -> dict[str, Any]:
         """The standard deviation of the replicates, by name."""
-        return self._by_name(self._over_replicates("nanstd", ddof=1))
+        return self._by_name(self._bias_and_stderr[1])
 
     @property
     def bias(self) -> dict[str, Any]:
         """Their mean, less the estimate."""
-        return self._by_name(
-            self._over_replicates("nanmean") - self._flat(self._fit._usable_values)
-        )
+        return self._by_name(self._bias_and_stderr[0])
 
     def to_frame(self) -> Any:
         """A row for each dataset and replicate: keys, `replicate`, each parameter, `status`."""
@@ -125,7 +123,7 @@ class Bootstrap(Derived, PicturedBootstrap):
         fitted = self.fit.status <= Status.UNIDENTIFIED
         if (biased := fitted & (self.n_failed > share * self.n)).any():
             message = lost_replicates(self.status[biased], np.size(biased), self._remedy)
-            warnings.warn(message, FitWarning, stacklevel=stacklevel + 1)
+            warn(message, stacklevel=stacklevel + 1)
 
     def _ends(self, target: Target | None, level: float, method: str | None) -> tuple[Any, Any]:
         method = choose(
@@ -190,14 +188,14 @@ class Bootstrap(Derived, PicturedBootstrap):
                 f"the function is NaN for up to {undefined.max():.1%} of the replicates. They are "
                 "left out, which biases the interval."
             )
-            warnings.warn(message, FitWarning, stacklevel=5)
+            warn(message, stacklevel=5)
         free = self._replicates.values[..., list(self._fit._kind.layout.free)]
         if flat := int((np.fmin.reduce(free, 1) == np.fmax.reduce(free, 1)).any(axis=1).sum()):
             message = (
                 f"in {flat:,} of {len(free):,} datasets the replicates do not vary, as on a bound, "
                 'so an interval has no width. Use fit.confint(method="profile").'
             )
-            warnings.warn(message, FitWarning, stacklevel=4)
+            warn(message, stacklevel=4)
 
     @cached_property
     def _jackknife(self) -> tuple[np.ndarray, np.ndarray]:
@@ -213,10 +211,17 @@ class Bootstrap(Derived, PicturedBootstrap):
             return cov.diagonal(axis1=-2, axis2=-1) ** 0.5
         return self._flat(target.errors(self._batched(values), self._batched(cov), 1))
 
-    def _over_replicates(self, statistic: str, **options: Any) -> np.ndarray:
-        values = self._replicates.values
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            return getattr(namespace(values), statistic)(values, axis=1, **options)
+    @property
+    def _bias_and_stderr(self) -> tuple[Any, Any]:
+        # NumPy's nanmean and nanstd would warn of a dataset whose replicates have all failed.
+        values, xp = self._replicates.values, namespace(self._found.values)
+        known = ~xp.isnan(values)
+        count = known.sum(axis=1).astype(values.dtype)
+        with np.errstate(all="ignore"):
+            mean = xp.where(known, values, 0).sum(axis=1) / count
+            squares = xp.square(xp.where(known, values - mean[:, None], 0)).sum(axis=1)
+            stderr = xp.sqrt(squares / xp.where(count > 1, count - 1, np.nan))
+            return mean - self._flat(self._fit._usable_values), stderr
 
     def _by_name(self, array: np.ndarray) -> dict[str, Any]:
         return self._fit._by_name(self._batched(array))

@@ -1,6 +1,5 @@
 """A fit beside the keys or coordinates of its datasets."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -14,7 +13,8 @@ from jaxfit.inputs.series import narwhals
 from jaxfit.inputs.tables import Table
 from jaxfit.report.frames import Columns, to_dataset, to_frame
 from jaxfit.report.text import failures
-from jaxfit.result.base import Estimated, FitWarning
+from jaxfit.result.base import Estimated
+from jaxfit.result.warning import warn
 from jaxfit.solver.status import Status
 
 # The failed datasets that a warning names.
@@ -91,7 +91,7 @@ class LabelledResult(Estimated):
         if legend.labelled and self.shape:
             named = "; ".join(legend.texts(legend.places.ravel()[failed[:_NAMED]]))
             message += f"\n  Not ok: {named}{'; ...' * (len(failed) > _NAMED)}"
-        warnings.warn(message, FitWarning, stacklevel=stacklevel + 1)
+        warn(message, stacklevel=stacklevel + 1)
 
     def _new_x(self, x: Any) -> Any:
         """New points of a curve, in any form that the fit took, as arrays of numbers."""

@@ -91,7 +91,6 @@ def _bootstrap_summary(boot: Any) -> Summary:
         return Summary(f"Bootstrap({boot.fit._kind.title}, traced)")
     boot = jax.tree.map(np.asarray, boot) if boot.fit._data is None else boot
     fit = boot.fit
-    estimates, replicates = boot._flat(fit._usable_values), boot._over_replicates
-    figures = estimates, replicates("nanmean") - estimates, replicates("nanstd", ddof=1)
+    figures = boot._flat(fit._usable_values), *boot._bias_and_stderr
     title = heading(fit._legend, fit._kind.title)
     return of_bootstrap(title, boot.kind, fit.names, boot.status, figures, boot._remedy)

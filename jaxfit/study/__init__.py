@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,7 +17,7 @@ from jaxfit.inputs.options import check_level, choose, entropy_of, require
 from jaxfit.report.html import as_html
 from jaxfit.report.summaries import of_study
 from jaxfit.report.text import as_text
-from jaxfit.result.base import FitWarning
+from jaxfit.result.warning import quietly
 from jaxfit.study.figures import summarise
 from jaxfit.study.worlds import CurveWorld, Drawing, SampleWorld
 
@@ -155,7 +154,7 @@ def simulation_study(
             # With a mask throughout, all the shares use the same compiled code.
             masks = {"right_censored": censored} if censors else {}
             for own in methods.values():
-                with warnings.catch_warnings(action="ignore", category=FitWarning):
+                with quietly():
                     fit = world.fit(data, seen, {**masks, **own, "progress": False})[:count]
                     ends = fit.confint(level, interval)
                 free = [fit.names[slot] for slot in fit._kind.layout.free]

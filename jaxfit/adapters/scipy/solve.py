@@ -1,6 +1,5 @@
 """Putting a call of `curve_fit` to `fit_curve`."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from jaxfit.adapters.scipy.options import Options
 from jaxfit.fit import fit_curve
 from jaxfit.inputs.arrays import namespace
 from jaxfit.result import Fit
-from jaxfit.result.base import FitWarning
+from jaxfit.result.warning import quietly
 from jaxfit.solver.status import Status
 
 _REWEIGHTINGS = 200
@@ -116,7 +115,7 @@ def _fit(curve: _Curve, data: Data, options: Options, **keywords: Any) -> Outcom
         sigma = 1.0 if data.sigma is None else np.abs(data.sigma)
         keywords["sigma"] = np.where(sigma == np.inf, np.nan, sigma)
     y = data.y if data.counted is True else np.where(data.counted, data.y, np.nan)
-    with warnings.catch_warnings(action="ignore", category=FitWarning):
+    with quietly():
         fit = fit_curve(
             curve.model, curve.x, y, start=start, bounds=bounds, search=curve.search, **keywords
         )

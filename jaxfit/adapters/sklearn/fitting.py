@@ -1,6 +1,5 @@
 """What the estimators share: making fits, of which none may fail unnoticed."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxfit.report.text import failures
 from jaxfit.result import Fit
-from jaxfit.result.base import FitWarning
+from jaxfit.result.warning import quietly
 
 
 class HoldsFit(BaseEstimator):
@@ -48,7 +47,7 @@ def fit_with(
 ) -> Fit:
     """Make a public call with the estimator's parameters as its keywords, all but some."""
     keywords = {k: v for k, v in estimator.get_params(deep=False).items() if k not in without}
-    with warnings.catch_warnings(action="ignore", category=FitWarning):
+    with quietly():
         return call(*args, **keywords, **more, progress=False)
 
 

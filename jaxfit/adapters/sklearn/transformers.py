@@ -1,6 +1,5 @@
 """Transformers that turn each row into the parameters that fit it."""
 
-import warnings
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
@@ -17,7 +16,7 @@ from jaxfit.inputs.datasets import label_arrays, read_datasets
 from jaxfit.inputs.options import choose
 from jaxfit.inputs.parameters import ByName, read_parameters
 from jaxfit.result import Fit
-from jaxfit.result.base import FitWarning
+from jaxfit.result.warning import warn
 
 _OWN = ("with_stderr", "on_failure")
 
@@ -50,7 +49,7 @@ class _RowTransformer(TransformerMixin, BaseEstimator, ABC):
         if failure := failure_of(fit, "row"):
             if self.on_failure != "nan":
                 raise ValueError(f'{failure}\nWith on_failure="nan", such rows become NaN.')
-            warnings.warn(f"{failure}\nThose rows are NaN.", FitWarning, stacklevel=3)
+            warn(f"{failure}\nThose rows are NaN.", stacklevel=3)
         parts = (fit.params, fit.stderr) if self.with_stderr else (fit.params,)
         columns = np.stack([part[name] for part in parts for name in self.names_], axis=1)
         return np.where(fit.ok[:, None], columns, np.nan)
