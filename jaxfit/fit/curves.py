@@ -103,7 +103,7 @@ def fit_curve(
             formula.names, datasets.shape, start, bounds, fixed, formula.limits
         )
         task = curve_task(formula, trace, noise, search, datasets, parameters, extras)
-        estimates, traced = solve(task._replace(tuning=tuning), dtype, progress)
+        estimates, traced, tuned = solve(task._replace(tuning=tuning), dtype, progress)
         curve = FittedCurve(
             formula,
             traced,
@@ -111,7 +111,7 @@ def fit_curve(
             estimates.values.dtype,
             "centred" in estimates.statistics,
         )
-        kind = Kind(formula.title, parameters.layout, curve, noise.bare(), tuning=tuning)
+        kind = Kind(formula.title, parameters.layout, curve, noise.bare(), tuning=tuned)
         return estimates, kind, parameters
 
     if loss in ROBUST and ROBUST[loss].redescends:

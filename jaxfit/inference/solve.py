@@ -46,8 +46,11 @@ class Task(NamedTuple):
     tuning: Tuning | None = None
 
 
-def solve(task: Task, dtype: Any, progress: bool | None) -> tuple[Estimates, Any]:
-    """Fit every dataset: on the host, or inside the caller's trace if anything is traced."""
+def solve(task: Task, dtype: Any, progress: bool | None) -> tuple[Estimates, Any, Tuning | None]:
+    """Fit every dataset: on the host, or inside the caller's trace if anything is traced.
+
+    With the estimates come the user's function and the tuning, as they were traced for them.
+    """
     choose("progress", progress, (None, False, True))
     datasets, plain_dtype = task.datasets, read_dtype(dtype)
     if not datasets.count:
@@ -55,16 +58,17 @@ def solve(task: Task, dtype: Any, progress: bool | None) -> tuple[Estimates, Any
     length, callers = max(datasets.longest, 1), jnp.result_type(float)
     if not is_traced(datasets.arrays, task.parameters, task.extras):
         with precision(plain_dtype):
-            traced, closure = _trace_plainly(task, length, callers)
-            if not is_traced(closure):
+            traced, tuning = _trace_plainly(task, length, callers)
+            if not _closes_over_traced(traced, tuning):
+                task = task._replace(tuning=tuning)
                 with Progress(datasets.count, progress) as bar:
-                    return solve_plain(task, traced, plain_dtype, bar), traced
+                    return solve_plain(task, traced, plain_dtype, bar), traced, tuning
     if dtype is not None and plain_dtype != callers:
         raise ValueError(
             f"under jit or vmap a fit follows JAX's precision, so dtype cannot be {plain_dtype}"
         )
-    traced, _ = _trace(task, length)
-    return solve_in_trace(task, traced), traced
+    traced, tuning = _trace(task, length)
+    return solve_in_trace(task._replace(tuning=tuning), traced), traced, tuning
 
 
 @usual_promotion()
@@ -77,24 +81,27 @@ def solve_in_trace(task: Task, traced: Any) -> Estimates:
     return collect(parts, task.datasets.shape, task.parameters)
 
 
-def _trace_plainly(task: Task, length: int, callers: Any) -> tuple[Traced | None, Any]:
+def _trace_plainly(task: Task, length: int, callers: Any) -> tuple[Traced | None, Tuning | None]:
     """A network of traced float32 weights may not run in float64, and will not have to."""
     try:
         return _trace(task, length)
     except (TypeError, ValueError) as error:
         with precision(callers):
-            traced, closure = _trace(task, length)
-        if not is_traced(closure):
+            traced, tuning = _trace(task, length)
+        if not _closes_over_traced(traced, tuning):
             error.add_note(f'It can be traced in {callers}: pass dtype="{callers}" to fit in that.')
             raise
-        return traced, closure
+        return traced, tuning
 
 
-def _trace(task: Task, length: int) -> tuple[Traced | None, Any]:
-    """The user's function, and all that it and any penalty close over."""
+def _trace(task: Task, length: int) -> tuple[Traced | None, Tuning | None]:
+    """The user's function and any penalty, in the present precision."""
     traced = task.trace(length) if task.trace else None
-    penalty = task.tuning.trace(task.parameters.layout) if task.tuning else ()
-    return traced, (traced and traced.consts, penalty)
+    return traced, task.tuning.traced(task.parameters.layout) if task.tuning else None
+
+
+def _closes_over_traced(traced: Traced | None, tuning: Tuning | None) -> bool:
+    return is_traced([own.consts for own in (traced, tuning and tuning.penalty) if own])
 
 
 def jobs(task: Task, traced: Any, dtype: Any, snug: bool = False) -> Iterator[tuple[Group, Job]]:

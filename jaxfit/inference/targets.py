@@ -17,7 +17,7 @@ from jaxfit.distributions.domains import LINKS
 from jaxfit.distributions.fitted import FittedSample
 from jaxfit.distributions.properties import quantile
 from jaxfit.distributions.structure import Structure
-from jaxfit.expressions.program import Program, trace
+from jaxfit.expressions.program import Program, Traced, trace
 from jaxfit.expressions.user import UserFunction
 from jaxfit.inputs.arrays import broadcasts_to, is_traced, namespace, numbers
 from jaxfit.inputs.datasets import label_arrays
@@ -129,18 +129,21 @@ def of_function(of: Any, layout: Layout) -> Target:
     """A user's function of a dict of the parameters of one dataset."""
     if not callable(of):
         raise TypeError('of must be a function of the parameters, as in lambda p: p["a"] / p["b"]')
-    user = UserFunction(of)
+    traced = trace_by_name(of, layout)
+    index = np.arange(np.prod(traced.shape, dtype=int))
+    return Target(_Run(traced.program), {"index": index}, traced.shape, traced.consts)
+
+
+def trace_by_name(function: Callable, layout: Layout) -> Traced:
+    """Trace a user's function of a dict of the parameters. The program takes them as a vector."""
+    user, count = UserFunction(function), len(layout.names)
     try:
-        traced = trace(
-            lambda params: user(layout.by_name(params)), 0, len(layout.names), None, True
-        )
+        return trace(lambda params: user(layout.by_name(params)), 0, count, None, packed=True)
     except KeyError as error:
         names = [tree.name for tree in layout.trees] or layout.names
         raise KeyError(
             f"{error} is not among the parameters, {', '.join(map(repr, names))}"
         ) from None
-    index = np.arange(np.prod(traced.shape, dtype=int))
-    return Target(_Run(traced.program), {"index": index}, traced.shape, traced.consts)
 
 
 def of_curve(curve: FittedCurve, x: Any, batch: tuple[int, ...]) -> Target:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -10,8 +11,8 @@ from jax import Array
 
 from jaxfit.batch.schedule import Job
 from jaxfit.expressions.graph import digest_of
-from jaxfit.expressions.program import Program, Traced, trace
-from jaxfit.expressions.user import UserFunction
+from jaxfit.expressions.program import Program, Traced
+from jaxfit.inference.targets import trace_by_name
 from jaxfit.inputs.arrays import is_traced
 from jaxfit.inputs.dataset import Dataset, Rule
 from jaxfit.inputs.parameters import Layout
@@ -22,26 +23,24 @@ from jaxfit.solver.problem import Problem
 from jaxfit.solver.status import Status
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Tuning:
     """The `solver` and `penalty` of a call."""
 
-    solver: Solver | None
-    function: Callable | None
+    solver: Solver | None = None
+    function: Callable | None = None
+    """The penalty as it was given."""
     penalty: Traced | None = None
-    """The function as it was when the fit was made."""
+    """The same, as it was when the fit was made."""
     lost: bool = False
+    """Whether there was a penalty, which a pickle or a JAX transformation has left behind."""
 
-    def trace(self, layout: Layout) -> tuple:
-        """Trace the penalty in the present precision, and return what it closes over."""
-        if self.function is not None:
-            user = UserFunction(self.function)
-            self.penalty = trace(
-                lambda p: user(layout.by_name(p)), 0, len(layout.names), None, True
-            )
-            if self.penalty.shape != ():
-                raise ValueError(f"penalty must return one number, not shape {self.penalty.shape}")
-        return self.penalty.consts if self.penalty else ()
+    def traced(self, layout: Layout) -> "Tuning":
+        """The same, for use in the present precision."""
+        penalty = trace_by_name(self.function, layout) if self.function else self.penalty
+        if penalty and penalty.shape != ():
+            raise ValueError(f"penalty must return one number, not shape {penalty.shape}")
+        return replace(self, penalty=penalty)
 
     @property
     def penalised(self) -> bool:
@@ -51,7 +50,7 @@ class Tuning:
         """A refit starts near its optimum, so it needs no optimiser."""
         if self.lost:
             raise ValueError("a fit leaves its penalty behind when it is pickled: fit again")
-        return Tuning(None, None, self.penalty) if self.penalised else None
+        return Tuning(penalty=self.penalty) if self.penalised else None
 
     def __reduce__(self) -> tuple:
         # Neither JAX's operations nor an optimiser can be pickled.
@@ -71,7 +70,7 @@ class Tuning:
             layout,
             self.penalty.program if self.penalty else None,
             self._iterative(part) if part else None,
-            _identity(self.solver) if self.solver else None,
+            self._solver_identity,
             self.solver,
         )
         return replace(job, description=tuned, data=job.data._replace(extras=extras))
@@ -80,9 +79,22 @@ class Tuning:
         description: Any = job.description
         return description.iterative(self.penalised)
 
+    @cached_property
+    def _solver_identity(self) -> tuple | None:
+        """What the optimiser computes, so that the same one made again shares compiled code."""
+        if (solver := self.solver) is None:
+            return None
+        closed = jax.make_jaxpr(
+            lambda start: descend(solver, lambda params, _: jnp.square(params).sum(), start, None)
+        )(jax.ShapeDtypeStruct((2,), jnp.result_type(float)))
+        if is_traced(closed.consts):
+            raise TypeError(
+                "an optimiser's settings cannot be traced. The optimum does not depend on them"
+            )
+        return digest_of(closed), solver.minibatch
 
-LOST = Tuning(None, None, None, True)
-"""That of a fit whose penalty has been left behind."""
+
+LOST = Tuning(lost=True)
 
 
 def read_tuning(solver: Any, penalty: Any) -> Tuning | None:
@@ -92,18 +104,6 @@ def read_tuning(solver: Any, penalty: Any) -> Tuning | None:
     if solver is None and penalty is None:
         return None
     return Tuning(solver if isinstance(solver, Solver | None) else Solver(solver), penalty)
-
-
-def _identity(solver: Solver) -> tuple:
-    """What an optimiser computes, so that the same one made again shares compiled code."""
-    closed = jax.make_jaxpr(
-        lambda start: descend(solver, lambda params, _: jnp.square(params).sum(), start, None)
-    )(jax.ShapeDtypeStruct((2,), jnp.result_type(float)))
-    if is_traced(closed.consts):
-        raise TypeError(
-            "an optimiser's settings cannot be traced. The optimum does not depend on them"
-        )
-    return digest_of(closed), solver.minibatch
 
 
 @dataclass(frozen=True)
@@ -116,6 +116,7 @@ class Tuned:
     part: Any
     """The description of a minibatch."""
     identity: tuple | None
+    """Stands for the solver in comparisons."""
     solver: Solver | None = field(compare=False)
 
     @property

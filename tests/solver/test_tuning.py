@@ -124,9 +124,10 @@ def test_a_vector_as_long_as_the_batch_is_one_parameter_if_the_function_needs_th
         ({"solver": "adam"}, "must be an optax optimiser"),
         ({"penalty": 0.1}, "must be a function"),
         ({"penalty": lambda p: p["a"] * jnp.ones(2)}, "one number"),
+        ({"penalty": lambda p: p["b"]}, "'b' is not among the parameters"),
         ({"solver": optax.sgd(0.1), "loss": "absolute"}, "takes no solver or penalty"),
     ],
 )
 def test_wrong_calls(options, message):
-    with pytest.raises((TypeError, ValueError), match=message):
+    with pytest.raises((TypeError, ValueError, KeyError), match=message):
         jf.fit_curve(PEAK, X, peaks(), start=START, **options)
