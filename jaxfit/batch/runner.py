@@ -19,9 +19,11 @@ from jaxfit.batch.tiles import (
     devices,
     split,
     tile_size,
-    usual_promotion,
+    usual_rules,
 )
 
+# Threads for each accelerator. Copying a chunk there and back takes longer than fitting it.
+_FEEDERS = 6
 _THREADS = ContextVar("threads", default=0)
 
 
@@ -30,7 +32,7 @@ def precision(dtype: Any) -> Iterator[None]:
     """Compute in this type and by JAX's default rules, in this thread, whatever is set globally."""
     refuse_after_fork()
     double = np.dtype(dtype) == np.float64
-    with jax.enable_x64(double), usual_promotion(), jax.debug_nans(False), jax.debug_infs(False):
+    with jax.enable_x64(double), usual_rules(), jax.debug_nans(False), jax.debug_infs(False):
         yield
 
 
@@ -67,13 +69,14 @@ def run_chunks(
     `store` is called from several threads, each time for different rows.
     """
     leaves, structure, varying = split(arguments)
-    tile = tile_size(row_bytes, 1 if alone else max(len(rows), 2))
-    tiles = 1 if alone else _chunk_tiles(row_bytes * tile)
+    places, dtype = devices(len(rows) * row_bytes), jax.dtypes.canonicalize_dtype(float)
+    cpu = places[0].platform == "cpu"
+    tile = tile_size(row_bytes, 1 if alone else max(-(-len(rows) // len(places)), 2), cpu)
+    tiles = _chunk_tiles(row_bytes * tile) if cpu and not alone else 1
     types = tuple(
         (leaf.row_shape, leaf.row_dtype) if flag else (leaf.shape, leaf.dtype)
         for leaf, flag in zip(leaves, varying, strict=True)
     )
-    places, dtype = devices(), jax.dtypes.canonicalize_dtype(float)
     kernel = compile_chunk(function, structure, varying, types, tile, tiles, places[0])
 
     def run(work: tuple[range | np.ndarray, Any]) -> None:
@@ -86,13 +89,14 @@ def run_chunks(
             ]
             inputs = [jax.device_put(a, device) if isinstance(a, jax.Array) else a for a in inputs]
             outputs = kernel.on(device)(np.int32(-(-len(part) // tile)), *inputs)
+        # `device_get` has all the copies under way at once, which only a distant device repays.
+        outputs = outputs if cpu else jax.device_get(outputs)
         store(chosen, jax.tree.map(lambda out: np.asarray(out)[: len(part)], outputs))
 
-    # While an accelerator runs one chunk, a second thread loads the next.
-    workers = cores() if places[0].platform == "cpu" else 2 * len(places)
+    workers = cores() if cpu else _FEEDERS * len(places)
     size = tile * min(tiles, -(-len(rows) // (tile * max(workers, len(places)))))
     parts = [rows[first : first + size] for first in range(0, len(rows), size)]
-    _in_parallel(run, list(zip(parts, cycle(places))), workers if kernel.concurrent else 1)
+    in_parallel(run, list(zip(parts, cycle(places))), workers if kernel.concurrent else 1)
 
 
 def map_rows(
@@ -113,15 +117,13 @@ def _chunk_tiles(tile_bytes: int) -> int:
     return int(np.clip((1 << 22) // max(tile_bytes, 1), 1, CHUNK_TILES))
 
 
-def _in_parallel(run: Callable, parts: list, threads: int) -> None:
+def in_parallel(run: Callable, parts: list, threads: int) -> list:
+    """The result for each part. XLA and NumPy work on one core, but release the GIL meanwhile."""
     if len(parts) == 1:
-        run(parts[0])
-        return
-    # XLA runs such a loop on one core, and releases the GIL while it does.
+        return [run(parts[0])]
     pool = ThreadPoolExecutor(threads, thread_name_prefix="jaxfit")
     try:
-        for _ in pool.map(run, parts):
-            pass
+        return list(pool.map(run, parts))
     finally:
         # After Ctrl-C or an error, only the chunks under way are finished.
         pool.shutdown(wait=False, cancel_futures=True)

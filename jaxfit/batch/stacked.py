@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxfit.batch.rows import Rows
-from jaxfit.batch.tiles import over_tile, tile_size, usual_promotion
+from jaxfit.batch.tiles import over_tile, tile_size, usual_rules
 from jaxfit.solver.changes import change_in, moving
+from jaxfit.solver.platform import on_cpu
 from jaxfit.solver.sums import once
 
 
@@ -61,7 +62,7 @@ class Stacking:
 
     def tile(self, row_bytes: int) -> int:
         """The number of datasets to work on at once."""
-        return min(tile_size(row_bytes, self.count), self.count)
+        return min(tile_size(row_bytes, self.count, on_cpu()), self.count)
 
     def apply(self, function: Callable, arrays: Sequence[Array], rows: Array) -> Any:
         """A function of one dataset's arguments, for some rows."""
@@ -81,7 +82,7 @@ def take(array: Array, rows: Array) -> Array:
     return once(array.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False))
 
 
-@usual_promotion()
+@usual_rules()
 def map_tiles(
     function: Callable, stacking: Stacking, arrays: Sequence[Array], row_bytes: int
 ) -> Any:
@@ -128,7 +129,7 @@ def map_folded(
     """As `map_tiles`, but its values come in tiles under a caller's vmap too."""
     function = jax.jit(function)
 
-    @usual_promotion()
+    @usual_rules()
     def run(stacking: Stacking, arrays: list[Array]) -> Any:
         count, tile = stacking.count, stacking.tile(row_bytes)
         rows = jnp.minimum(jnp.arange(count + -count % tile), count - 1).reshape(-1, tile)

@@ -15,10 +15,13 @@ from jaxfit.batch.rows import Rows
 from jaxfit.solver.sums import once
 
 # Bytes of one array in a tile. An iteration keeps about ten such arrays alive, and they should
-# stay in a core's L2 cache. The figure for accelerators is a guess that has not been measured.
-_TILE_BYTES = {"cpu": 1 << 16}
-_ACCELERATOR_TILE_BYTES = 1 << 25
+# stay in a core's L2 cache.
+_TILE_BYTES = 1 << 16
 _MOST_ROWS = 512
+# On an H100 a quarter of this is slower by half, and four times as much is no faster.
+_ACCELERATOR_TILE_BYTES = 1 << 25
+# The host finishes less work than this before an accelerator could receive it and answer.
+_WORTH_SENDING = 1 << 22
 # Tiles in one call from Python: enough to hide the cost of the call, few enough for Ctrl-C.
 CHUNK_TILES = 64
 _CPU_OPTIONS: dict[str, Any] = {
@@ -34,25 +37,37 @@ _BATCHED_LAPACK = re.compile(r"@lapack_.*\(tensor<\d+x\d+x\d+x")
 
 
 @contextmanager
-def usual_promotion() -> Iterator[None]:
-    """Broadcast and mix types by JAX's default rules, however strict the caller's are."""
-    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+def usual_rules() -> Iterator[None]:
+    """Broadcast and mix types by JAX's default rules, however strict the caller's are.
+
+    Products of matrices keep all their digits, where a GPU would keep three of float32's seven.
+    """
+    with (
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.default_matmul_precision("highest"),
+    ):
         yield
 
 
-def devices() -> list[Any]:
-    """Those that a batch is spread over: all the local ones, unless the caller has chosen one."""
+def devices(work: int) -> list[Any]:
+    """Those to spread so many bytes over: all the local ones, unless the caller has chosen."""
     chosen = jax.default_device.value
+    if chosen is None and work < _WORTH_SENDING and "cpu" in (jax.config.jax_platforms or "cpu"):
+        chosen = "cpu"
     return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
 
 
-def tile_size(row_bytes: int, count: int) -> int:
-    """The number of datasets in a tile: a power of two, or one for a handful of datasets."""
-    backend = devices()[0].platform
-    rows = _TILE_BYTES.get(backend, _ACCELERATOR_TILE_BYTES) // max(row_bytes, 1)
-    share = (count - 1) // len(devices())
-    rows = min(rows, _MOST_ROWS if backend == "cpu" else max(2, 1 << share.bit_length()))
-    return 1 if count == 1 or rows < 2 else 1 << (rows * 4 // 3).bit_length() - 1
+def tile_size(row_bytes: int, count: int, cpu: bool) -> int:
+    """The number of datasets in a tile, a power of two, where a device has `count` to fit."""
+    rows = (_TILE_BYTES if cpu else _ACCELERATOR_TILE_BYTES) // max(row_bytes, 1)
+    if count == 1 or rows < 2:
+        return 1
+    tile = 1 << ((min(rows, _MOST_ROWS) if cpu else rows) * 4 // 3).bit_length() - 1
+    # Each size is compiled, so there are few.
+    while not cpu and tile >= 4 * count:
+        tile //= 4
+    return tile
 
 
 def split(arguments: Any) -> tuple[list[Any], Any, tuple[bool, ...]]:
@@ -89,9 +104,10 @@ class Kernel:
         with self._lock:
             if device not in self._compiled:
                 cpu, here = device.platform == "cpu", jax.sharding.Mesh([device], "device")
-                lowered = self._function.lower(
-                    *(s.update(sharding=jax.NamedSharding(here, jax.P())) for s in self._shapes)
-                )
+                with jax.default_device("cpu" if cpu else jax.default_device.value):
+                    lowered = self._function.lower(
+                        *(s.update(sharding=jax.NamedSharding(here, jax.P())) for s in self._shapes)
+                    )
                 self._compiled[device] = lowered.compile(_CPU_OPTIONS if cpu else None)
                 self.concurrent = not _BATCHED_LAPACK.search(lowered.as_text())
             return self._compiled[device]

@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from jaxfit.batch.schedule import Description, Job, first_state, pass_bytes
 from jaxfit.batch.stacked import Stacking, foldable, map_folded, map_tiles, take
-from jaxfit.batch.tiles import usual_promotion
+from jaxfit.batch.tiles import usual_rules
 from jaxfit.solver.changes import is_real, moving
 from jaxfit.solver.implicit import Optimum, inverse_hessian, tangents
 from jaxfit.solver.passes import Pass, Report, State, advance
@@ -65,7 +65,7 @@ def _step(which: Pass, description: Description) -> Callable[[Any, State], Solve
     return jax.jit(step)
 
 
-@usual_promotion()
+@usual_rules()
 def _solve(batch: _Batch, arrays: list[Array]) -> Solved:
     plan, stacking = batch.description.plan, batch.stacking
     start = stacking.apply(lambda data: data.start, arrays, jnp.arange(stacking.count))
@@ -117,7 +117,7 @@ def _run_pass(
     return lax.fori_loop(0, jnp.where(due == which, -(-count // tile), 0), run_tile, solved)
 
 
-@usual_promotion()
+@usual_rules()
 def _differentiate(
     batch: _Batch, solve: Callable[..., Solved], arrays: tuple, changes: tuple
 ) -> tuple[Solved, Any]:

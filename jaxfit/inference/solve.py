@@ -9,7 +9,7 @@ import numpy as np
 from jaxfit.batch.progress import Progress
 from jaxfit.batch.runner import precision
 from jaxfit.batch.schedule import Job, Solution
-from jaxfit.batch.tiles import usual_promotion
+from jaxfit.batch.tiles import usual_rules
 from jaxfit.batch.traced import solve_traced
 from jaxfit.expressions.program import Traced
 from jaxfit.inference.estimates import Estimates, collect
@@ -71,7 +71,7 @@ def solve(task: Task, dtype: Any, progress: bool | None) -> tuple[Estimates, Any
     return solve_in_trace(task._replace(tuning=tuning), traced), traced, tuning
 
 
-@usual_promotion()
+@usual_rules()
 def solve_in_trace(task: Task, traced: Any) -> Estimates:
     """Fit every dataset inside the caller's trace, in JAX's present precision."""
     parts = [

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxfit.batch.runner import cores, in_parallel
 from jaxfit.inputs.arrays import namespace
 from jaxfit.inputs.datasets import Datasets
 from jaxfit.inputs.ragged import each_value, flat
@@ -22,7 +23,7 @@ class Kept:
     """Copies of small arrays, and for large ones a checksum that shows any later change."""
 
     _datasets: Datasets
-    _checksums: dict[str, int]
+    _checksums: dict[str, list[int]]
     constants: dict[str, Any]
     """The bounds, and the other arrays of the call that are not per observation."""
 
@@ -57,7 +58,14 @@ def keep(datasets: Datasets, constants: Mapping[str, Any]) -> Kept:
     )
 
 
-def _checksum(array: Any) -> int:
+def _checksum(array: np.ndarray) -> list[int]:
+    """A hash for each of some pieces, which are read on all cores."""
+    axis = int(np.argmax(np.abs(array.strides) * (np.array(array.shape) > 1)))
+    count = min(array.nbytes // _COPIED_BYTES, array.shape[axis])
+    return in_parallel(_hash, np.array_split(array, count, axis), cores())
+
+
+def _hash(array: Any) -> int:
     """A hash of sums of the bits, in so many columns that a change of order shows too."""
     unsigned = np.dtype(f"u{min(array.itemsize, 8)}")
     total = 0

@@ -157,7 +157,11 @@ def _refuse_conflicts(start: dict, ranges: dict, fixed: dict) -> Any:
             ("fixed", fixed[name]) if name in fixed else ("start", start.get(name, np.nan))
         )
         conflicts[f"{what}[{name!r}] lies outside its bounds"] = (value < lower) | (value > upper)
-    conflicts = {problem: wrong.any(axis=-1) for problem, wrong in conflicts.items()}
+    conflicts = {
+        problem: wrong.any(axis=-1)
+        for problem, wrong in conflicts.items()
+        if namespace(wrong) is not np or wrong.any()
+    }
     for problem, wrong in conflicts.items():
         refuse(wrong, problem)
     return conflicts.values()
@@ -216,4 +220,4 @@ def _stack(values: Sequence[Any]) -> Any:
     parts = [
         v if v.shape[:-1] == shape else xp.broadcast_to(v, shape + v.shape[-1:]) for v in values
     ]
-    return xp.concatenate(parts, axis=-1).astype(float)
+    return xp.concatenate(parts, axis=-1, dtype=float)

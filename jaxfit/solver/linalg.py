@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from jaxfit.solver.platform import on_cpu
 from jaxfit.solver.sums import FEW_PARAMETERS, MANY_PARAMETERS, greatest, once, total
 
 
@@ -22,7 +23,7 @@ def singly(function: Callable, *arrays: Any) -> Any:
     For LAPACK, whose batched calls would keep the runner from using more than one thread. An
     accelerator has batched routines of its own.
     """
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return function(*arrays)
     sequential = jax.custom_jvp(jax.custom_batching.sequential_vmap(lambda *args: function(*args)))
     sequential.defjvp(partial(jax.jvp, function))

@@ -13,6 +13,8 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
+from jaxfit.solver.platform import on_cpu
+
 # XLA's CPU backend gives each sum its own pass over memory. A reduction of several arrays over
 # a short axis is the exception: it is unrolled and vectorised as one loop. Folding the
 # observations in eight, for eight sums at a time, halves the time of an iteration. With more
@@ -30,13 +32,14 @@ _BARRIERS_DROPPED = ContextVar("barriers_dropped", default=False)
 
 def once(values: Any) -> Any:
     """Have these values computed once. XLA would repeat the work in every loop that uses them."""
-    return lax.optimization_barrier(values)
+    # An accelerator computes a value again sooner than it reads it back.
+    return lax.optimization_barrier(values) if on_cpu() else values
 
 
 @contextmanager
 def for_callers_jit() -> Iterator[None]:
     """Trace code that is compiled without the runner's options, where older JAX drops `once`."""
-    token = _BARRIERS_DROPPED.set(jax.__version_info__ < (0, 12))
+    token = _BARRIERS_DROPPED.set(jax.__version_info__ < (0, 12) and on_cpu())
     try:
         yield
     finally:
@@ -123,6 +126,8 @@ def _fold(terms: list[Array], combine: Callable, neutral: float) -> list[Array]:
             results += lax.reduce(group, first, lambda a, b: list(map(combine, a, b)), (0,))
         return results
 
+    if not on_cpu():
+        return [lax.reduce(term, np.array(neutral, term.dtype), combine, (0,)) for term in terms]
     while True:
         terms = together([term.reshape(_fold_of(len(term)), -1) for term in terms])
         # Folding again also keeps the rounding of a long sum small.

@@ -5,6 +5,7 @@ import sys
 
 SCRIPT = """
 import jax, numpy as np
+jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 2)
 import jaxfit as jf
 
