@@ -53,7 +53,8 @@ def usual_rules() -> Iterator[None]:
 def devices(work: int) -> list[Any]:
     """Those to spread so many bytes over: all the local ones, unless the caller has chosen."""
     chosen = jax.default_device.value
-    if chosen is None and work < _WORTH_SENDING and "cpu" in (jax.config.jax_platforms or "cpu"):
+    allowed = jax.config.jax_platforms or "cpu"  # type: ignore[attr-defined]
+    if chosen is None and work < _WORTH_SENDING and "cpu" in allowed:
         chosen = "cpu"
     return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
 
