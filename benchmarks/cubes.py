@@ -3,8 +3,6 @@
 `cubes:stack` and `cubes:stream` run one of the two. The store takes 27 GB of temporary disk.
 """
 
-import resource
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,7 +12,7 @@ import numpy as np
 import xarray as xr
 from curves import CASES
 from distributed import Client, LocalCluster
-from harness import check, header, rate, row, timed
+from harness import check, header, peak_bytes, rate, row, timed
 
 import jaxfit as jf
 
@@ -54,13 +52,6 @@ def stack():
     row("xarray's `curvefit`", rate(looped, theirs.warm), 1, "")
 
 
-def peak_memory():
-    """The most bytes that this process has held."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
-
-
 def stream():
     block = CASE.simulate(BLOCK_ROWS * SIDE)[0].reshape(BLOCK_ROWS, SIDE, -1)
     blocks = int(np.ceil(10 * WORKERS * LIMIT / block.nbytes))
@@ -80,7 +71,7 @@ def stream():
                 workers = set(client.nthreads())
                 fit.to_xarray().to_zarr(target, consolidated=False)
                 seconds = time.perf_counter() - began
-                peaks = client.run(peak_memory)
+                peaks = client.run(peak_bytes)
                 assert set(peaks) == workers, "a worker ran out of memory and was restarted"
         found, rows = xr.open_zarr(target, consolidated=False), slice(None, None, 997)
         assert (found["status"] == jf.Status.OK).mean() > 0.995

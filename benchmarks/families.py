@@ -3,14 +3,14 @@
 import warnings
 
 import numpy as np
+from formulas import FORMULAS
 from harness import header, rate, row, table, timed
-from peers import COUNTS, PEERS, TRIALS, known, loglik
-from scipy import special, stats
+from peers import COUNTS, PEERS, known, loglik
+from scipy import stats
 
 import jaxfit as jf
 
 COUNT, SIZE, LOOPED = 30_000, 50, 40
-ROOT = np.sqrt(SIZE)
 
 # scipy's distribution, what it must hold fixed, and the way from its parameters to ours.
 SCIPY = {
@@ -26,79 +26,6 @@ SCIPY = {
     "gumbel": (stats.gumbel_r, {}, lambda *p: p),
     "gev": (stats.genextreme, {}, lambda c, loc, scale: (loc, scale, -c)),
     "genpareto": (stats.genpareto, {"floc": 0}, lambda c, _, scale: (scale, c)),
-}
-
-
-def normal(x):
-    mean, sd = x.mean(1), x.std(1)
-    return (
-        (mean, sd),
-        (sd / ROOT, sd / ROOT / 2**0.5),
-        -SIZE * np.log(sd * (2 * np.pi * np.e) ** 0.5),
-    )
-
-
-def lognormal(x):
-    params, errors, value = normal(np.log(x))
-    return params, errors, value - SIZE * params[0]
-
-
-def laplace(x):
-    loc = np.median(x, 1)
-    scale = np.abs(x - loc[:, None]).mean(1)
-    return (loc, scale), (scale / ROOT, scale / ROOT), -SIZE * (np.log(2 * scale) + 1)
-
-
-def exponential(x):
-    rate = 1 / x.mean(1)
-    return (rate,), (rate / ROOT,), SIZE * (np.log(rate) - 1)
-
-
-def rayleigh(x):
-    scale = np.sqrt((x * x).mean(1) / 2)
-    return (scale,), (scale / ROOT / 2,), np.log(x).sum(1) - SIZE * (2 * np.log(scale) + 1)
-
-
-def inverse_gaussian(x):
-    mean = x.mean(1)
-    shape = 1 / ((1 / x).mean(1) - 1 / mean)
-    value = (SIZE * (np.log(shape / 2 / np.pi) - 1) - 3 * np.log(x).sum(1)) / 2
-    return (mean, shape), (np.sqrt(mean**3 / shape) / ROOT, shape * 2**0.5 / ROOT), value
-
-
-def pareto(x):
-    scale = x.min(1)
-    shape = 1 / (np.log(x).mean(1) - np.log(scale))
-    return (
-        (scale, shape),
-        (np.nan * scale, shape / ROOT),
-        SIZE * (np.log(shape / scale) - 1 - 1 / shape),
-    )
-
-
-def proportion(hits, trials):
-    p = hits / trials
-    value = special.xlogy(hits, p) + special.xlogy(trials - hits, 1 - p)
-    return (p,), (np.sqrt(p * (1 - p) / trials),), value
-
-
-def binomial(x):
-    params, errors, value = proportion(x.sum(1), SIZE * TRIALS)
-    ways = special.gammaln(TRIALS + 1) - special.gammaln(x + 1) - special.gammaln(TRIALS + 1 - x)
-    return params, errors, value + ways.sum(1)
-
-
-def poisson(x):
-    rate = x.mean(1)
-    value = SIZE * (special.xlogy(rate, rate) - rate) - special.gammaln(x + 1).sum(1)
-    return (rate,), (np.sqrt(rate) / ROOT,), value
-
-
-FORMULAS = {
-    **{f.__name__: f for f in (normal, lognormal, laplace, exponential, rayleigh)},
-    **{f.__name__: f for f in (inverse_gaussian, pareto, binomial, poisson)},
-    "bernoulli": lambda x: proportion(x.sum(1), SIZE),
-    "geometric": lambda x: proportion(SIZE, x.sum(1)),
 }
 
 

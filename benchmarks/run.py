@@ -1,7 +1,7 @@
 """Run the benchmarks, or those named, and print their tables: python benchmarks/run.py [name ...]
 
-Each runs in a process of its own, so that a first call finds nothing compiled. `families` and
-`accuracy` can be limited to some families, as in families:gev:gamma.
+Each runs in a process of its own, so that a first call finds nothing compiled. Words after colons
+choose a part, as in families:gev:gamma or matrix:bootstrap.
 """
 
 import importlib
@@ -31,9 +31,12 @@ if __name__ == "__main__":
 
     packages = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "scipy"))
     print(f"Python {platform.python_version()}, {packages}", flush=True)
+    failed = []
     for name in chosen:
         process = multiprocessing.get_context("spawn").Process(target=run, args=(name,))
         process.start()
         process.join()
         if process.exitcode:
-            sys.exit(f"{name} failed")
+            failed.append(name)
+    if failed:
+        sys.exit(f"failed: {', '.join(failed)}")

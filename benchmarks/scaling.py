@@ -1,19 +1,10 @@
 """Time and memory as the number of peaks grows."""
 
-import resource
-import sys
-
 import jax
 from curves import PEAK
-from harness import check, header, rate, row, timed
+from harness import check, header, peak_bytes, rate, row, timed
 
 import jaxfit as jf
-
-
-def peak_bytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
 
 
 def main():

@@ -1,13 +1,12 @@
 """Bootstraps, profiles and a simulation study, against loops over scipy and lmfit."""
 
-import resource
 import runpy
 import time
 from pathlib import Path
 
 import lmfit
 import numpy as np
-from harness import header, row, timed
+from harness import header, peak_bytes, row, timed
 from scipy import optimize, stats
 
 import jaxfit as jf
@@ -31,9 +30,9 @@ def report(job, ours, theirs, first):
 
 def memory():
     fit = jf.fit_distribution("weibull", np.random.default_rng(0).weibull(2, (1000, 50)))
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = peak_bytes()
     ours = timed(lambda: fit.bootstrap(2000, seed=0).confint(), 0)
-    grown = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 2**10
+    grown = (peak_bytes() - before) / 2**20
     lower, upper = ours.result["shape"]
     assert 0.9 < np.mean((lower < 2) & (upper > 2)) < 0.97
     held = 1000 * 2000 * (2 + 4) * 8 / 2**20
