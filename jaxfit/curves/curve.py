@@ -138,6 +138,13 @@ class Curve:
     def linked(self, params: Sequence[Array] | Array) -> Array:
         return self.link(self.values(params))
 
+    def residuals(self, params: Sequence[Array] | Array, root: Array) -> Array:
+        return self.whiten(self.linked(params) - self.target, root)
+
+    def plain_squares(self, params: Array) -> Array:
+        """The sum of the squared residuals of y itself, unweighted."""
+        return jnp.square(self.keep(self.values(params) - self.y)).sum()
+
     def slopes(self, function: Callable, params: Array) -> tuple[Array, Sequence[Array]]:
         """A function of the model's values, and its derivative in each of `params`."""
         return jacobian(function, params, self.setting.program.reverse_only)

@@ -5,11 +5,13 @@ from typing import Any
 
 from jaxfit.curves.curve import Setting
 from jaxfit.curves.linear import Linear
+from jaxfit.curves.long import Long
 from jaxfit.curves.poisson import Poisson
 from jaxfit.curves.quantile import Quantile
 from jaxfit.curves.robust import ROBUST, MEstimate
 from jaxfit.curves.squares import Squares
 from jaxfit.inputs.dataset import Dataset, Rule
+from jaxfit.solver.blocks import is_long
 from jaxfit.solver.passes import Pass, Plan
 
 QUANTILE_LOSSES = ("absolute", "quantile")
@@ -65,4 +67,7 @@ class CurveFit:
             return MEstimate(setting, data)
         if setting.loss in QUANTILE_LOSSES:
             return Quantile(setting, data)
-        return Linear(setting, data) if self.direct else Squares(setting, data)
+        if self.direct:
+            return Linear(setting, data)
+        separable = setting.program.pointwise and "covariance" not in data.extras
+        return (Long if separable and is_long(len(data.points["y"])) else Squares)(setting, data)

@@ -1,7 +1,7 @@
 """Least squares as a `Problem`, and what the other losses share with it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxfit.curves.curve import Setting
+from jaxfit.curves.curve import Curve, Setting
 from jaxfit.curves.starts import CurveProblem
 from jaxfit.expressions.derivatives import triangle
 from jaxfit.inputs.dataset import Dataset, broken, data_status
@@ -73,29 +73,34 @@ class Squares(CurveProblem):
             sound &= jnp.isfinite(curve.mixing).all()
         self.status = jnp.where(sound, self.status, Status.INVALID_DATA)
 
+    def over_points(self, function: Callable, *shared: Any, combine: Callable = jnp.sum) -> Any:
+        """`function(curve, *shared)`, whose results for parts of the data would `combine` so."""
+        return function(self.curve, *shared)
+
     def survey(self) -> Survey:
-        curve = self.curve
-        # Rounding in y is relative, which on the log scale is absolute.
-        sizes = curve.whiten(jnp.abs(curve.target) + (self.setting.errors == "log"))
-        largest, top = maxima([jnp.abs(sizes), jnp.where(curve.used, curve.y, -jnp.inf)])
+        def sizes(curve: Curve) -> Array:
+            # Rounding in y is relative, which on the log scale is absolute.
+            return curve.whiten(jnp.abs(curve.target) + (self.setting.errors == "log"))
+
+        def extremes(curve: Curve) -> list[Array]:
+            return maxima([jnp.abs(sizes(curve)), jnp.where(curve.used, curve.y, -jnp.inf)])
+
+        def totals(curve: Curve, size: Array, top: Array) -> list[Array]:
+            # Measured from one of the values, the spread takes one pass and loses no digits.
+            offsets = curve.keep(curve.y - top)
+            flags = curve.used, broken(curve.data.points, self.setting.rules)
+            counted = [flag.astype(top.dtype) for flag in flags]
+            return sums([*counted, (sizes(curve) * (1 / size)) ** 2, offsets, offsets**2])
+
         # No result depends on the choice of these two.
-        size, top = lax.stop_gradient((jnp.where(largest > 0, largest, 1), top))
-        # Measured from one of the values, the spread takes one pass and loses no digits.
-        offsets = curve.keep(curve.y - top)
-        flags = curve.used, broken(curve.data.points, self.setting.rules)
-        count, faults, energy, first, second = sums(
-            [
-                *(flag.astype(top.dtype) for flag in flags),
-                (sizes * (1 / size)) ** 2,
-                offsets,
-                offsets**2,
-            ]
-        )
+        largest, top = lax.stop_gradient(self.over_points(extremes, combine=jnp.max))
+        size = jnp.where(largest > 0, largest, 1)
+        count, faults, energy, first, second = self.over_points(totals, size, top)
         rounding = epsilon(top.dtype) ** 2 * lax.stop_gradient(energy)
         return Survey(size, count, faults, rounding, second - first**2 / count)
 
     def residuals(self, params: Sequence[Array] | Array) -> Array:
-        return self.curve.whiten(self.curve.linked(params) - self.curve.target, self.root)
+        return self.curve.residuals(params, self.root)
 
     def linearize(self, params: Array, scale: Array | None) -> Linearized:
         residual, columns = self.curve.slopes(self.residuals, params)
@@ -105,16 +110,24 @@ class Squares(CurveProblem):
         """The level of a sum of squared residuals."""
         return Level(squares / 2, squares / jnp.maximum(self.dof, 1), self.rounding)
 
-    def expand(self, params: Array, scale: Array | None) -> Quadratic:
+    def products(self, params: Array, scale: Array | None) -> tuple[Array, Level | None]:
+        """The inner products of the columns and the residual of `linearize`, and its level."""
         columns, residual, level = self.linearize(params, scale)
-        products = gram([*columns, residual])
+        return gram([*columns, residual]), level
+
+    def reduced(self, params: Array, scale: Array | None) -> Linearized:
+        """Vectors with those inner products, which may be shorter than the data."""
+        return self.linearize(params, scale)
+
+    def expand(self, params: Array, scale: Array | None) -> Quadratic:
+        products, level = self.products(params, scale)
         curvature = products[:-1, :-1]
         level = level or self.level(products[-1, -1])
         local = Quadratic(level, products[-1, :-1], curvature, jnp.sqrt(jnp.diagonal(curvature)))
         return self.penalty.added_to_quadratic(local, params) if self.penalty else local
 
     def factor(self, params: Array, scale: Array | None) -> Any:
-        columns, residual, level = self.linearize(params, scale)
+        columns, residual, level = self.reduced(params, scale)
         _, upper, norms = factorize(columns, residual)
         gradient = norms * total(upper[:, :-1] * upper[:, -1:], 0)
         level = level or self.level(jnp.square(residual).sum())
@@ -122,7 +135,12 @@ class Squares(CurveProblem):
         return self.penalty.added_to_factored(local, params) if self.penalty else local
 
     def bend(self, params: Array, step: Array, level: Level) -> Array:
-        bend = jnp.square(self.weigh(params, level) * self._change(params, step)).sum()
+        def squares(curve: Curve, ends: Array, size: Array) -> Array:
+            before, after = jax.vmap(curve.linked)(ends)
+            change = curve.whiten(after - before, curve.root * (1 / size))
+            return jnp.square(self.weigh(params, level) * change).sum()
+
+        bend = self.over_points(squares, jnp.stack([params, params + step]), self.size)
         return bend + self.penalty.bend(params, step) if self.penalty else bend
 
     def value(self, params: Array) -> Array:
@@ -168,10 +186,6 @@ class Squares(CurveProblem):
         self.curve.bind_safely()
         return self
 
-    def _change(self, params: Array, step: Array) -> Array:
-        before, after = jax.vmap(self.curve.linked)(jnp.stack([params, params + step]))
-        return self.curve.whiten(after - before, self.root)
-
     def weigh(self, params: Array, level: Level) -> Array | float:
         """What `linearize` multiplies the derivatives of the residuals by."""
         return 1.0
@@ -216,9 +230,8 @@ class Squares(CurveProblem):
             log_variance = jnp.log(2 * level.value / self.count) + 2 * jnp.log(self.size)
             loglik = -self.count * (log_variance + math.log(2 * math.pi) + 1) / 2
         plain = not self.curve.weighted and self.curve.setting.errors == "additive"
-        return self.report(
-            params, rss, rss, loglik + self.curve.log_weight(), rss if plain else None
-        )
+        loglik += self.over_points(Curve.log_weight)
+        return self.report(params, rss, rss, loglik, rss if plain else None)
 
     def report(
         self,
@@ -230,7 +243,7 @@ class Squares(CurveProblem):
     ) -> dict[str, Array]:
         """The statistics of a curve. `squares` is the unweighted sum of squared residuals of y."""
         if squares is None:
-            squares = jnp.square(self.curve.keep(self.curve.values(params) - self.curve.y)).sum()
+            squares = self.over_points(Curve.plain_squares, params)
         return {
             "objective": objective,
             "loglik": loglik,

@@ -21,6 +21,9 @@ from jaxfit.solver.platform import on_cpu
 # of either the loop is no longer unrolled, and is five times slower.
 FOLD = 8
 _SUMS_PER_LOOP = 8
+# A long vector is folded a stretch at a time, onto values this far apart. Those a large power of
+# two apart would compete for one set of the cache, which is five times slower.
+_STRIDE = 16
 
 # Past this many parameters, code with an array per derivative takes too long to compile.
 FEW_PARAMETERS = 10
@@ -118,21 +121,24 @@ def _padded(vectors: Sequence[Array], neutral: float) -> list[Array]:
 
 @partial(jax.custom_jvp, nondiff_argnums=(1, 2))
 def _fold(terms: list[Array], combine: Callable, neutral: float) -> list[Array]:
-    def together(arrays: list[Array]) -> list[Array]:
+    def together(arrays: list[Array], axis: int) -> list[Array]:
         results = []
         for index in range(0, len(arrays), _SUMS_PER_LOOP):
             group = arrays[index : index + _SUMS_PER_LOOP]
             first = [np.array(neutral, array.dtype) for array in group]
-            results += lax.reduce(group, first, lambda a, b: list(map(combine, a, b)), (0,))
+            results += lax.reduce(group, first, lambda a, b: list(map(combine, a, b)), (axis,))
         return results
 
     if not on_cpu():
         return [lax.reduce(term, np.array(neutral, term.dtype), combine, (0,)) for term in terms]
     while True:
-        terms = together([term.reshape(_fold_of(len(term)), -1) for term in terms])
+        fold = _fold_of(length := len(terms[0]))
+        shape = (fold, -1) if length % (2 * fold * _STRIDE) else (-1, fold, _STRIDE)
+        terms = together([term.reshape(shape) for term in terms], len(shape) - 2)
+        terms = [term.ravel() for term in terms]
         # Folding again also keeps the rounding of a long sum small.
         if len(terms[0]) <= 4 * FOLD:
-            return together(terms)
+            return together(terms, 0)
         terms = once(_padded(terms, neutral))
 
 
