@@ -1,9 +1,10 @@
 """Handing the chunks of a batch to all cores and devices."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from itertools import cycle
 from typing import Any
@@ -25,6 +26,8 @@ from jaxfit.batch.tiles import (
 # Threads for each accelerator. Copying a chunk there and back takes longer than fitting it.
 _FEEDERS = 6
 _THREADS = ContextVar("threads", default=0)
+# Kernels that are not `concurrent` take turns, also when they come from several callers' threads.
+_SOLE_TURN = threading.Lock()
 
 
 @contextmanager
@@ -96,7 +99,8 @@ def run_chunks(
     workers = cores() if cpu else _FEEDERS * len(places)
     size = tile * min(tiles, -(-len(rows) // (tile * max(workers, len(places)))))
     parts = [rows[first : first + size] for first in range(0, len(rows), size)]
-    in_parallel(run, list(zip(parts, cycle(places))), workers if kernel.concurrent else 1)
+    with nullcontext() if kernel.concurrent else _SOLE_TURN:
+        in_parallel(run, list(zip(parts, cycle(places))), workers if kernel.concurrent else 1)
 
 
 def map_rows(

@@ -1,6 +1,7 @@
 """Models written as Python functions."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import jax.numpy as jnp
@@ -146,8 +147,11 @@ def test_a_model_that_solves_a_system_does_not_deadlock_the_threads():
         return a * jnp.linalg.solve(jnp.eye(32) + jnp.exp(-jnp.abs(x[:, None] - x)), jnp.cos(x))
 
     y = 2 * np.linalg.solve(np.eye(32) + np.exp(-np.abs(X[:, None] - X)), np.cos(X)) + 1e-9 * NOISE
-    x = np.tile(X, (2000, 1))
-    assert_allclose(jf.fit_curve(model, x, np.tile(y, (2000, 1))).params["a"], 2)
+    x, y = np.tile(X, (700, 1)), np.tile(y, (700, 1))
+    assert_allclose(jf.fit_curve(model, x, y).params["a"], 2)
+    with ThreadPoolExecutor(3) as pool:
+        for fit in pool.map(lambda _: jf.fit_curve(model, x, y), range(3)):
+            assert_allclose(fit.params["a"], 2)
 
 
 def test_an_ode_solver_that_has_only_reverse_derivatives():
