@@ -17,6 +17,8 @@ _IGNORED = {
     *("sharding", "out_sharding", "weak_type", "name", "jvp_jaxpr_fun"),
     *("fwd_jaxpr_thunk", "bwd", "out_trees"),
 }
+# These stay in the code. Most models hold some, and the compiler can simplify what uses them.
+_USUAL_SIZES = (0, 0.5, 1, 2)
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,12 @@ class Graph(Nodes):
             return self._inline(eqn.params[_INLINED[op]], args)
         if self._ignore_broadcasts and op == "broadcast_in_dim" and eqn.invars[0].aval.shape == ():
             return list(args)
-        if op == "convert_element_type" and eqn.invars[0].aval.dtype == eqn.outvars[0].aval.dtype:
-            return list(args)
+        if op == "convert_element_type":
+            source, dtype = self.nodes[args[0]], eqn.outvars[0].aval.dtype
+            if eqn.invars[0].aval.dtype == dtype:
+                return list(args)
+            if source.op == "literal" and source.apply.dtype.kind in "iu" and dtype.kind == "f":
+                return [self._literal(dtype.type(source.apply))]
         self.rules_hold_arrays |= op.startswith("custom_") and bool(eqn.params.get("num_consts"))
         settings = tuple(
             (name, self._fingerprint(value))
@@ -101,7 +107,9 @@ class Graph(Nodes):
             # An array is an argument of the compiled code, so a change in it needs no new code.
             self.consts.append(value)
             return self.add(Node("const", detail=len(self.consts) - 1))
-        number = np.asarray(value, jax.typeof(value).dtype)[()]
+        return self._literal(np.asarray(value, jax.typeof(value).dtype)[()])
+
+    def _literal(self, number: Any) -> int:
         return self.add(Node("literal", (), (number.dtype.name, number.tobytes()), number))
 
     def _fingerprint(self, value: Any) -> Hashable:
@@ -113,6 +121,17 @@ class Graph(Nodes):
         if isinstance(value, tuple | list):
             return tuple(map(self._fingerprint, value))
         return value if isinstance(value, Hashable) else array_digest(value)
+
+
+def lift_numbers(nodes: Sequence[Node], consts: Sequence[Any]) -> tuple[tuple[Node, ...], tuple]:
+    """Move real literals among the `consts`, so that another value of one needs no new code."""
+    lifted, consts = list(nodes), list(consts)
+    for index, node in enumerate(nodes):
+        real = node.op == "literal" and isinstance(node.apply, np.floating)
+        if real and np.isfinite(node.apply) and abs(node.apply) not in _USUAL_SIZES:
+            lifted[index] = Node("const", detail=len(consts))
+            consts.append(np.array(node.apply))
+    return tuple(lifted), tuple(consts)
 
 
 def evaluate(nodes: Sequence[Node], wanted: Sequence[int], known: dict[int, Any]) -> list[Any]:

@@ -15,7 +15,15 @@ import numpy as np
 from jax import Array
 
 from jaxfit.expressions.backward import Function, backward_safe
-from jaxfit.expressions.graph import Graph, Node, ancestors, array_digest, evaluate, reached
+from jaxfit.expressions.graph import (
+    Graph,
+    Node,
+    ancestors,
+    array_digest,
+    evaluate,
+    lift_numbers,
+    reached,
+)
 from jaxfit.expressions.rewrite import rewrite
 
 # What tracing raises when a function needs an axis that a single observation does not have.
@@ -206,6 +214,9 @@ def trace(
     nodes, output = rewrite(graph.nodes, graph.outputs[0])
     # Copied, so that a later change to the caller's array does not reach a finished fit.
     consts = tuple(c if isinstance(c, jax.core.Tracer) else np.array(c) for c in graph.consts)
+    # Among traced values, more scalars would crowd out those that `bind_safely` must treat singly.
+    if not graph.rules_hold_arrays and all(isinstance(c, np.ndarray) for c in consts):
+        nodes, consts = lift_numbers(nodes, consts)
     types: tuple = tuple((a.shape, a.dtype.name) for a in (*closed.in_avals, *consts))
     if graph.rules_hold_arrays:
         types += tuple(array_digest(c) for c in consts if isinstance(c, np.ndarray))

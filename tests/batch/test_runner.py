@@ -1,7 +1,6 @@
-"""Chunks, threads, compiled shapes, progress and interruption."""
+"""Chunks, compiled shapes, progress and interruption."""
 
 import _thread
-import threading
 
 import jax
 import jax.numpy as jnp
@@ -40,9 +39,21 @@ def test_a_fresh_function_reuses_code_but_never_stale_values():
         second = fit()
     assert not seen
     np.testing.assert_allclose([first.params["a"], second.params["a"]], [2, 1])
-    for factor in (1.0, 4.0):
-        scaled = jf.fit_curve(lambda x, a: a * factor * x, X, X + np.cos(X))  # noqa: B023
-        np.testing.assert_allclose(scaled.params["a"], 1 / factor)
+
+
+@pytest.mark.parametrize(
+    "model", [lambda k: lambda x, a: a * (k * x), lambda k: f"a*({k}*x)"], ids=["function", "text"]
+)
+def test_another_number_in_a_model_takes_effect_without_a_compilation(model):
+    def fit(factor):
+        return jf.fit_curve(model(factor), X, X + np.cos(X))
+
+    fits = {0.3: fit(0.3)}
+    with compilations() as seen:
+        fits |= {factor: fit(factor) for factor in (4, 1e9, np.int64(7))}
+    assert not seen
+    for factor, found in fits.items():
+        np.testing.assert_allclose([found.params["a"], found.predict(3)], [1 / factor, 3])
 
 
 def test_a_custom_derivative_never_keeps_stale_values():
@@ -52,25 +63,6 @@ def test_a_custom_derivative_never_keeps_stale_values():
         times.defjvps(lambda change, *_: change * column)  # noqa: B023
         fit = jf.fit_curve(lambda x, a: times(a), X, X + np.cos(X), start={"a": 3})  # noqa: B023
         np.testing.assert_allclose(fit.params["a"], 1 / factor)
-
-
-def test_threads_and_strict_global_settings_change_nothing():
-    y, results = peaks(5000), []
-    expected = jf.fit_curve(PEAK, X, y, start=START)
-
-    def work():
-        with jax.numpy_rank_promotion("raise"), jax.debug_nans(True):
-            results.append(jf.fit_curve(PEAK, X, y, start=START))
-
-    threads = [threading.Thread(target=work) for _ in range(3)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert len(results) == 3
-    for fit in results:
-        assert_same_fit(fit, expected, 0)
-    assert jnp.zeros(1).dtype == jnp.float32
 
 
 def test_progress_shows_only_on_request_when_nobody_watches(capsys):

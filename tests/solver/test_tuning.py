@@ -43,11 +43,20 @@ def test_a_penalty_on_a_curve_is_one_more_residual():
 
 
 def test_a_prior_gives_an_optimum_to_a_sample_without_failures():
-    def gamma_prior(p):
-        return 2 * p["rate"] - 3 * jnp.log(p["rate"])
+    def fit(hours):
+        def gamma_prior(p):
+            return hours * p["rate"] - 3 * jnp.log(p["rate"])
 
-    fit = jf.fit_distribution("exponential", [1, 2, 5], right_censored=True, penalty=gamma_prior)
-    assert_allclose([fit.params["rate"], fit.stderr["rate"], fit.loglik], [0.3, 0.03**0.5, -2.4])
+        return jf.fit_distribution(
+            "exponential", [1, 2, 5], right_censored=True, penalty=gamma_prior
+        )
+
+    first = fit(4)
+    found = [first.params["rate"], first.stderr["rate"], first.loglik]
+    assert_allclose(found, [0.25, 3**0.5 / 12, -2])
+    with compilations() as seen:
+        assert_allclose(fit(22).params["rate"], 0.1)
+    assert not seen
 
 
 def logistic(rows, columns):
