@@ -43,6 +43,8 @@ class FittedCurve:
     """Whether it is a polynomial, whose `params` below are then its centred form."""
     carried: tuple[tuple[int, ...], ...] | None = None
     """The shapes of what the function closed over, if any of that was traced."""
+    changed: bool = False
+    """Whether, on arrival from a pickle, the function was no longer the one that was fitted."""
 
     def __post_init__(self) -> None:
         if self.carried is None and is_traced(self.traced.consts):
@@ -66,7 +68,7 @@ class FittedCurve:
 
     def __reduce__(self) -> tuple:
         # JAX's operations cannot be pickled, so the model is traced again on arrival.
-        kept = operations(self.traced.program.nodes), self.traced.consts
+        kept = "" if self.changed else operations(self.traced.program.nodes), self.traced.consts
         return _revive, (self.formula, *kept, self.length, self.dtype, self.centred)
 
     def predict(self, x: Any, params: Any) -> Any:
@@ -149,6 +151,8 @@ class FittedCurve:
     def traced_for(self, length: int, dtype: Any) -> Traced:
         """The program for datasets of a length, in the present precision."""
         kept = self.traced
+        if self.changed:
+            raise RuntimeError(_CHANGED)
         if self.carried is not None and self.carried != tuple(map(np.shape, kept.consts)):
             raise ValueError(
                 "the model closes over a value that vmap or scan has stacked: use this fit "
@@ -181,6 +185,9 @@ def _revive(
 ) -> FittedCurve:
     with precision(dtype):
         traced = formula.trace(length)
+    if all(isinstance(term.source, str) for term in formula.terms):
+        # Text cannot have changed, though another version of JAX may make other operations of it.
+        return FittedCurve(formula, traced, length, dtype, centred)
     if operations(traced.program.nodes) != expected:
-        raise RuntimeError(_CHANGED)
+        return FittedCurve(formula, traced, length, dtype, centred, changed=True)
     return FittedCurve(formula, traced._replace(consts=consts), length, dtype, centred)

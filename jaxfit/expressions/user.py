@@ -1,6 +1,7 @@
 """Tracing a user's Python function, and saying what to change when that cannot be done."""
 
 import dis
+import pickle
 import traceback
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
@@ -50,6 +51,13 @@ class UserFunction:
     def __init__(self, function: Callable) -> None:
         self.function, self.bridged = function, False
 
+    def __reduce__(self) -> tuple:
+        # Plain pickle takes a function by its name. A lambda has none, and another process does
+        # not know that of a function in a script or a notebook.
+        import cloudpickle
+
+        return _unpickled, (cloudpickle.dumps(self.function),)
+
     @property
     def may_differ(self) -> bool:
         """Whether its trace might not be what it computes with NumPy arrays."""
@@ -74,6 +82,10 @@ class UserFunction:
                         f"the function cannot be traced: {advice}{detail}.{_where(error)}"
                     ) from error
             raise
+
+
+def _unpickled(function: bytes) -> UserFunction:
+    return UserFunction(pickle.loads(function))
 
 
 def trace_user(
