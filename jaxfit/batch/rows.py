@@ -75,6 +75,11 @@ class Rows:
         return pad(flat, (len(flat), *self.row_shape), jnp)
 
 
+def only_row(leaf: Any) -> Any:
+    """An array of a batch of one dataset, as that dataset sees it."""
+    return leaf.load(slice(0, 1), 1, 1)[0] if isinstance(leaf, Rows) else leaf
+
+
 @partial(jax.jit, static_argnums=(2, 3, 4))
 def _load_on_device(array: Any, rows: Any, axes: int, shape: tuple[int, ...], dtype: Any) -> Any:
     return pad(array[jnp.unravel_index(rows, array.shape[:axes])].astype(dtype), shape, jnp)
@@ -91,6 +96,11 @@ def pad(array: Any, shape: tuple[int, ...], xp: Any) -> Any:
     """Grow an array to a shape, with missing values."""
     if array.shape == shape:
         return array
+    if xp is np:
+        # `np.pad` takes ten times as long.
+        padded = np.full(shape, np.nan, array.dtype)
+        padded[tuple(map(slice, array.shape))] = array
+        return padded
     widths = [(0, new - old) for new, old in zip(shape, array.shape, strict=True)]
     return xp.pad(array, widths, constant_values=np.nan)
 

@@ -1,5 +1,6 @@
 """Handing the chunks of a batch to all cores and devices."""
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -24,7 +25,7 @@ from jaxfit.batch.tiles import (
 )
 
 # Threads for each accelerator. Copying a chunk there and back takes longer than fitting it.
-_FEEDERS = 6
+_FEEDERS = 4
 _THREADS = ContextVar("threads", default=0)
 # Kernels that are not `concurrent` take turns, also when they come from several callers' threads.
 _SOLE_TURN = threading.Lock()
@@ -74,7 +75,7 @@ def run_chunks(
     leaves, structure, varying = split(arguments)
     places, dtype = devices(len(rows) * row_bytes), jax.dtypes.canonicalize_dtype(float)
     cpu = places[0].platform == "cpu"
-    tile = tile_size(row_bytes, 1 if alone else max(-(-len(rows) // len(places)), 2), cpu)
+    tile = 1 if alone else tile_size(row_bytes, cpu)
     tiles = _chunk_tiles(row_bytes * tile) if cpu and not alone else 1
     types = tuple(
         (leaf.row_shape, leaf.row_dtype) if flag else (leaf.shape, leaf.dtype)
@@ -90,17 +91,22 @@ def run_chunks(
                 leaf.load(chosen, tile, tile * tiles) if flag else leaf
                 for leaf, flag in zip(leaves, varying, strict=True)
             ]
-            inputs = [jax.device_put(a, device) if isinstance(a, jax.Array) else a for a in inputs]
+            inputs = [on_device(array, device) for array in inputs]
             outputs = kernel.on(device)(np.int32(-(-len(part) // tile)), *inputs)
         # `device_get` has all the copies under way at once, which only a distant device repays.
         outputs = outputs if cpu else jax.device_get(outputs)
         store(chosen, jax.tree.map(lambda out: np.asarray(out)[: len(part)], outputs))
 
-    workers = cores() if cpu else _FEEDERS * len(places)
+    workers = _cpu_threads(len(rows) * row_bytes) if cpu else _FEEDERS * len(places)
     size = tile * min(tiles, -(-len(rows) // (tile * max(workers, len(places)))))
     parts = [rows[first : first + size] for first in range(0, len(rows), size)]
     with nullcontext() if kernel.concurrent else _SOLE_TURN:
         in_parallel(run, list(zip(parts, cycle(places))), workers if kernel.concurrent else 1)
+
+
+def on_device(array: Any, device: Any) -> Any:
+    """An argument for that device's code, which takes a NumPy array as it is."""
+    return jax.device_put(array, device) if isinstance(array, jax.Array) else array
 
 
 def map_rows(
@@ -114,6 +120,11 @@ def map_rows(
 
     run_chunks(function, arguments, range(count), row_bytes, store, alone=alone and count == 1)
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *map(parts.get, sorted(parts)))
+
+
+def _cpu_threads(work: int) -> int:
+    """Fewer than the cores for little work, as the chunks are handed out one at a time."""
+    return min(cores(), 2 + math.isqrt(work >> 16))
 
 
 def _chunk_tiles(tile_bytes: int) -> int:

@@ -2,58 +2,18 @@
 
 import threading
 from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Any, Protocol
 
+import jax
 import numpy as np
 
+from jaxfit.batch.job import Advance, Job, first_state, pass_bytes
 from jaxfit.batch.progress import Progress
-from jaxfit.batch.rows import Rows, Selection
-from jaxfit.batch.runner import run_chunks
-from jaxfit.solver.passes import PASSES, Pass, Plan, Report, State, advance
-from jaxfit.solver.problem import Problem
+from jaxfit.batch.rows import Rows, Selection, only_row
+from jaxfit.batch.runner import on_device, run_chunks
+from jaxfit.batch.single import single_for
+from jaxfit.batch.tiles import devices
+from jaxfit.solver.passes import PASSES, Pass, Report, State
 from jaxfit.solver.status import Status
-
-# The work of a pass on one dataset, against the fast pass's. The iterations of the later passes
-# vary widely between datasets, so their tiles are small for that reason too.
-_WEIGHT = {Pass.CAREFUL: 4, Pass.RUNAWAY: 32, Pass.SEARCH: 512}
-
-
-class Description(Protocol):
-    """A hashable recipe for the `Problem` of one dataset. Equal ones share compiled code."""
-
-    @property
-    def plan(self) -> Plan: ...
-    def __call__(self, data: Any) -> Problem: ...
-    def __hash__(self) -> int: ...
-
-
-@dataclass(frozen=True)
-class Job:
-    """A batch of datasets of one padded length."""
-
-    description: Description
-    data: Any
-    """A pytree of shared arrays and `Rows`."""
-    start: Rows
-    count: int
-    width: int
-    effort: int = 1
-    """The work for one point, against the usual. More makes the tiles smaller."""
-
-    @property
-    def row_bytes(self) -> int:
-        return self.effort * self.width * self.start.row_dtype.itemsize
-
-
-@dataclass(frozen=True)
-class _Advance:
-    which: Pass
-    description: Description
-
-    def __call__(self, data: Any, state: State) -> tuple[State, Report]:
-        state, report = advance(self.which, self.description(data), self.description.plan, state)
-        return state, {name: array for name, array in report.items() if name != "root"}
 
 
 class Solution:
@@ -66,6 +26,10 @@ class Solution:
 
     def run(self, job: Job, among: np.ndarray | None = None, skip: Collection[Pass] = ()) -> None:
         """Run passes, on all rows or those of a mask, until only skipped ones are asked for."""
+        if job.count == 1:
+            if among is None or among[0]:
+                self._run_single(job, skip)
+            return
         passes = [which for which in PASSES if which not in skip]
         while True:
             # Earliest first, so that each later pass finds all its datasets waiting.
@@ -93,10 +57,18 @@ class Solution:
         self._store(rows, (state._replace(params=params), report))
 
     def _run_pass(self, job: Job, which: Pass, rows: range | np.ndarray) -> None:
-        function = _Advance(which, job.description)
+        function = Advance(which, job.description)
         arguments = job.data, State(*map(Rows, self.state))
         work = pass_bytes(job.description.plan, which, job.row_bytes)
-        run_chunks(function, arguments, rows, work, self._store, alone=job.count == 1)
+        run_chunks(function, arguments, rows, work, self._store)
+
+    def _run_single(self, job: Job, skip: Collection[Pass]) -> None:
+        if int(self.state.next[0]) in (Pass.DONE, *skip):
+            return
+        device, state = devices(job.row_bytes)[0], State(*(array[0] for array in self.state))
+        data = jax.tree.map(lambda leaf: on_device(only_row(leaf), device), job.data)
+        single = single_for(job.description, data, state, device)
+        self._store(slice(1), single.run(data, state, skip))
 
     def _store(self, rows: Selection, result: tuple[State, Report]) -> None:
         state, report = result
@@ -111,29 +83,6 @@ class Solution:
         self._progress.add(int((state.next == Pass.DONE.value).sum()))
 
 
-def pass_bytes(plan: Plan, which: Pass, row_bytes: int) -> int:
-    """The size of a pass's work on one dataset, which sets the size of its tiles."""
-    walks = which == Pass.SEARCH and plan.exhaustive
-    return row_bytes * _WEIGHT.get(Pass.CAREFUL if walks else which, 1)
-
-
 def _host_state(job: Job, rows: Selection) -> State:
     start = np.array(job.start.take(rows), job.start.row_dtype, order="C")
     return first_state(job.description.plan, start, np)
-
-
-def first_state(plan: Plan, start: Any, xp: Any) -> State:
-    """That of a batch before any pass."""
-    batch, first = start.shape[:-1], plan.first.value
-    if plan.first in (Pass.GUESS, Pass.SEARCH):
-        first = xp.where(xp.isnan(start).any(axis=-1), first, plan.descent.value)
-    return State(
-        params=start,
-        origin=xp.full_like(start, np.nan),
-        weak=xp.zeros(start.shape, bool),
-        status=xp.full(batch, Status.NOT_CONVERGED.value, np.int8),
-        iterations=xp.zeros(batch, np.int32),
-        searches=xp.zeros(batch, np.int8),
-        tidied=xp.zeros(batch, bool),
-        next=xp.broadcast_to(first, batch).astype(np.int8),
-    )

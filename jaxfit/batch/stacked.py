@@ -62,7 +62,7 @@ class Stacking:
 
     def tile(self, row_bytes: int) -> int:
         """The number of datasets to work on at once."""
-        return min(tile_size(row_bytes, self.count, on_cpu()), self.count)
+        return min(tile_size(row_bytes, on_cpu()), self.count)
 
     def apply(self, function: Callable, arrays: Sequence[Array], rows: Array) -> Any:
         """A function of one dataset's arguments, for some rows."""

@@ -14,23 +14,18 @@ from jax import lax
 from jaxfit.batch.rows import Rows
 from jaxfit.solver.sums import once
 
-# Bytes of one array in a tile. An iteration keeps about ten such arrays alive, and they should
-# stay in a core's L2 cache.
-_TILE_BYTES = 1 << 16
-_MOST_ROWS = 512
-# On an H100 a quarter of this is slower by half, and four times as much is no faster.
-_ACCELERATOR_TILE_BYTES = 1 << 25
+# The bytes of one array in a tile, and the most datasets. An iteration keeps about ten such arrays
+# alive, and they should stay in a core's L2 cache.
+_CPU_TILE = 1 << 16, 512
+# On an H100, tiles of half the size are slower, and larger ones wait longer for their slowest fit.
+_ACCELERATOR_TILE = 1 << 24, 1 << 16
 # The host finishes less work than this before an accelerator could receive it and answer.
 _WORTH_SENDING = 1 << 22
 # Tiles in one call from Python: enough to hide the cost of the call, few enough for Ctrl-C.
 CHUNK_TILES = 64
-_CPU_OPTIONS: dict[str, Any] = {
-    # The solver marks with barriers what should be computed once. JAX 0.10 would drop them early,
-    # and cannot compile one inside a small loop that it has made into a single function.
-    "xla_disable_hlo_passes": "cse_barrier_expander,small-while-loop-hoisting",
-    # Where the processor has them, the wider registers save a third of the time.
-    "xla_cpu_prefer_vector_width": 512,
-}
+# The solver marks with barriers what should be computed once. JAX 0.10 would drop them early, and
+# cannot compile one inside a small loop that it has made into a single function.
+_UNWANTED_PASSES = "cse_barrier_expander,small-while-loop-hoisting"
 # Such a call hands its matrices to XLA's own threads, and waits. If a chunk is running on every one
 # of them, it waits for ever.
 _BATCHED_LAPACK = re.compile(r"@lapack_.*\(tensor<\d+x\d+x\d+x")
@@ -59,16 +54,11 @@ def devices(work: int) -> list[Any]:
     return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
 
 
-def tile_size(row_bytes: int, count: int, cpu: bool) -> int:
-    """The number of datasets in a tile, a power of two, where a device has `count` to fit."""
-    rows = (_TILE_BYTES if cpu else _ACCELERATOR_TILE_BYTES) // max(row_bytes, 1)
-    if count == 1 or rows < 2:
-        return 1
-    tile = 1 << ((min(rows, _MOST_ROWS) if cpu else rows) * 4 // 3).bit_length() - 1
-    # Each size is compiled, so there are few.
-    while not cpu and tile >= 4 * count:
-        tile //= 4
-    return tile
+def tile_size(row_bytes: int, cpu: bool) -> int:
+    """The datasets in a tile. With one size for any batch, each gets the same code and result."""
+    room, most = _CPU_TILE if cpu else _ACCELERATOR_TILE
+    rows = min(room // max(row_bytes, 1), most)
+    return 1 if rows < 2 else 1 << (rows * 4 // 3).bit_length() - 1
 
 
 def split(arguments: Any) -> tuple[list[Any], Any, tuple[bool, ...]]:
@@ -94,8 +84,14 @@ def over_tile(function: Callable, structure: Any, varying: tuple[bool, ...], til
 class Kernel:
     """A function that is traced once, and compiled for each device when that first needs it."""
 
-    def __init__(self, function: Callable, shapes: list[jax.ShapeDtypeStruct], device: Any) -> None:
+    def __init__(self, function: Callable, shapes: Any, device: Any, tiled: bool = False) -> None:
         self._function, self._shapes, self._lock = jax.jit(function), shapes, threading.Lock()
+        self._options: dict[str, Any] = {
+            # Each core has tiles of its own, and XLA's splitting of their loops is in the way.
+            "xla_disable_hlo_passes": _UNWANTED_PASSES + ",cpu-parallel-task-assigner" * tiled,
+            # Where the processor has them, the wider registers save a third of the time.
+            "xla_cpu_prefer_vector_width": 512,
+        }
         self._compiled: dict[Any, Any] = {}
         self.concurrent = True
         """Whether several threads may run it at once."""
@@ -105,11 +101,11 @@ class Kernel:
         with self._lock:
             if device not in self._compiled:
                 cpu, here = device.platform == "cpu", jax.sharding.Mesh([device], "device")
+                whole = jax.NamedSharding(here, jax.P())
+                shapes = jax.tree.map(lambda shape: shape.update(sharding=whole), self._shapes)
                 with jax.default_device("cpu" if cpu else jax.default_device.value):
-                    lowered = self._function.lower(
-                        *(s.update(sharding=jax.NamedSharding(here, jax.P())) for s in self._shapes)
-                    )
-                self._compiled[device] = lowered.compile(_CPU_OPTIONS if cpu else None)
+                    lowered = self._function.lower(*shapes)
+                self._compiled[device] = lowered.compile(self._options if cpu else None)
                 self.concurrent = not _BATCHED_LAPACK.search(lowered.as_text())
             return self._compiled[device]
 
@@ -156,4 +152,4 @@ def compile_chunk(
         jax.ShapeDtypeStruct((tile * tiles, *shape) if flag else shape, dtype)
         for (shape, dtype), flag in zip(types, varying, strict=True)
     ]
-    return Kernel(kernel, [jax.ShapeDtypeStruct((), np.int32), *shapes], device)
+    return Kernel(kernel, [jax.ShapeDtypeStruct((), np.int32), *shapes], device, tiles > 1)

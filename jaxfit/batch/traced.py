@@ -13,12 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxfit.batch.schedule import Description, Job, first_state, pass_bytes
+from jaxfit.batch.job import Advance, Description, Job, first_state, pass_bytes, without_root
 from jaxfit.batch.stacked import Stacking, foldable, map_folded, map_tiles, take
 from jaxfit.batch.tiles import usual_rules
 from jaxfit.solver.changes import is_real, moving
 from jaxfit.solver.implicit import Optimum, inverse_hessian, tangents
-from jaxfit.solver.passes import Pass, Report, State, advance
+from jaxfit.solver.passes import Pass, Report, State
 from jaxfit.solver.sums import for_callers_jit
 
 Solved = tuple[State, Report]
@@ -40,7 +40,7 @@ def solve_traced(job: Job) -> Solved:
     # An optimum does not depend on where the search for it began.
     arrays = jax.tree.leaves(data._replace(start=lax.stop_gradient(data.start)))
     state, report = _compiled(_Batch(job.description, stacking, job.row_bytes))(*arrays)
-    return state, {name: array for name, array in report.items() if name != "root"}
+    return state, without_root(report)
 
 
 @lru_cache(maxsize=64)
@@ -57,12 +57,8 @@ def _compiled(batch: _Batch) -> Callable[..., Solved]:
 @lru_cache(maxsize=128)
 def _step(which: Pass, description: Description) -> Callable[[Any, State], Solved]:
     """One pass for one dataset. Batches of every size share its trace."""
-
-    @for_callers_jit()
-    def step(data: Any, state: State) -> Solved:
-        return advance(which, description(data), description.plan, state)
-
-    return jax.jit(step)
+    step = Advance(which, description, keeps_root=True)
+    return jax.jit(for_callers_jit()(lambda data, state: step(data, state)))
 
 
 @usual_rules()

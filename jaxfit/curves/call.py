@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxfit.batch.job import Job
 from jaxfit.batch.rows import Rows
-from jaxfit.batch.schedule import Job
 from jaxfit.curves.curve import Setting
 from jaxfit.curves.description import CurveFit
 from jaxfit.curves.model import Formula

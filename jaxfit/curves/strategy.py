@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxfit.batch.job import Job
 from jaxfit.batch.progress import Progress
 from jaxfit.batch.rows import Rows
-from jaxfit.batch.schedule import Job, Solution
+from jaxfit.batch.schedule import Solution
 from jaxfit.solver.passes import PASSES, Pass
 from jaxfit.solver.status import Status
 

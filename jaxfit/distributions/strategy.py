@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxfit.batch.job import Job
 from jaxfit.batch.rows import Rows
-from jaxfit.batch.schedule import Job, Solution
+from jaxfit.batch.schedule import Solution
 from jaxfit.distributions.exact import ClosedForm
 from jaxfit.distributions.family import Family
 from jaxfit.distributions.sample import HostSamples

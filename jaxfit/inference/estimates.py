@@ -41,9 +41,9 @@ def collect(
     found = Estimates(
         values, report["stderr"], report["cov"], state.status, state.iterations, statistics
     )
-    if xp is not np or (state.status > Status.AT_BOUND).any():
+    if xp is not np or state.status.max() > Status.AT_BOUND.value:
         found = _blank(found, state, xp)
-    found = jax.tree.map(lambda array: array.reshape((*shape, *array.shape[1:])), found)
+    found = jax.tree.map(lambda array: array.reshape(shape + array.shape[1:]), found)
     return _with_fixed(found, parameters, xp) if parameters.layout.fixed else found
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from jaxfit.batch.schedule import Job
+from jaxfit.batch.job import Job
 from jaxfit.curves.call import curve_job
 from jaxfit.curves.fitted import FittedCurve
 from jaxfit.curves.model import Formula

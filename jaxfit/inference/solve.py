@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from jaxfit.batch.job import Job
 from jaxfit.batch.progress import Progress
 from jaxfit.batch.runner import precision
-from jaxfit.batch.schedule import Job, Solution
+from jaxfit.batch.schedule import Solution
 from jaxfit.batch.tiles import usual_rules
 from jaxfit.batch.traced import solve_traced
 from jaxfit.expressions.program import Traced

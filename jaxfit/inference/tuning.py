@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxfit.batch.schedule import Job
+from jaxfit.batch.job import Job
 from jaxfit.expressions.graph import digest_of
 from jaxfit.expressions.program import Program, Traced
 from jaxfit.inference.targets import trace_by_name

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxfit.batch.schedule import Description
+from jaxfit.batch.job import Description
 from jaxfit.inputs.dataset import Dataset
 from jaxfit.inputs.parameters import Layout
 from jaxfit.solver.linalg import epsilon, reciprocal

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxfit.batch.job import Description, Job
 from jaxfit.batch.rows import Rows
-from jaxfit.batch.schedule import Description, Job
 from jaxfit.inputs.arrays import namespace
 from jaxfit.inputs.datasets import Group
 from jaxfit.inputs.parameters import Parameters

@@ -1,0 +1,82 @@
+"""The passes of one dataset.
+
+Each array that goes to XLA or comes back costs as much as an iteration of a small fit, so a state
+and its report travel as one vector.
+"""
+
+from collections.abc import Collection
+from functools import lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxfit.batch.job import Advance, Description
+from jaxfit.batch.tiles import Kernel
+from jaxfit.solver.passes import Pass, Report, State
+
+
+class _Packing:
+    """Where some small arrays lie in a vector of floating-point numbers."""
+
+    def __init__(self, arrays: Any) -> None:
+        self._structure: Any
+        leaves, self._structure = jax.tree.flatten(arrays)
+        ends = np.cumsum([0, *(leaf.size for leaf in leaves)]).tolist()
+        self._places = [
+            (slice(*span), leaf.shape, leaf.dtype)
+            for leaf, *span in zip(leaves, ends, ends[1:], strict=False)
+        ]
+        self.size = ends[-1]
+
+    def unpack(self, vector: Any, *batch: int) -> Any:
+        return self._structure.unflatten(
+            [vector[at].reshape(batch + shape).astype(kind) for at, shape, kind in self._places]
+        )
+
+
+class Single:
+    """The compiled passes for one dataset of some shapes. Each is compiled when first needed."""
+
+    def __init__(self, description: Description, shapes: tuple[Any, State], device: Any) -> None:
+        self._description, self._device = description, device
+        self._data, self._dtype = shapes[0], shapes[1].params.dtype
+        self._state = _Packing(shapes[1])
+        self._passes: dict[int, tuple[Any, _Packing]] = {}
+
+    def run(self, data: Any, state: State, skip: Collection[Pass] = ()) -> tuple[State, Report]:
+        """Run passes until none is asked for but skipped ones. The results are a batch of one."""
+        vector = np.concatenate(state, axis=None, dtype=self._dtype)
+        report: Report = {}
+        # The last field of a state names the next pass.
+        while (which := int(vector[-1])) != Pass.DONE and which not in skip:
+            kernel, packing = self._passes.get(which) or self._compile(Pass(which))
+            packed = np.asarray(kernel(data, vector))
+            vector = packed[: self._state.size]
+            report |= packing.unpack(packed[self._state.size :], 1)
+        return self._state.unpack(vector, 1), report
+
+    def _compile(self, which: Pass) -> tuple[Any, _Packing]:
+        packings = []
+
+        def step(data: Any, vector: jax.Array) -> jax.Array:
+            after = Advance(which, self._description)(data, self._state.unpack(vector))
+            packings.append(_Packing(after[1]))
+            return jnp.concatenate(jax.tree.leaves(after), axis=None, dtype=self._dtype)
+
+        shapes = self._data, jax.ShapeDtypeStruct((self._state.size,), self._dtype)
+        self._passes[which] = Kernel(step, shapes, self._device).on(self._device), packings[0]
+        return self._passes[which]
+
+
+def single_for(description: Description, data: Any, state: State, device: Any) -> Single:
+    """The passes for any dataset whose arrays are like these."""
+    leaves, structure = jax.tree.flatten((data, state))
+    return _single(description, structure, tuple((a.shape, a.dtype) for a in leaves), device)
+
+
+@lru_cache(maxsize=64)
+def _single(description: Description, structure: Any, types: tuple, device: Any) -> Single:
+    shapes = structure.unflatten(jax.ShapeDtypeStruct(*pair) for pair in types)
+    return Single(description, shapes, device)
