@@ -15,10 +15,8 @@ def summarise(
     estimates, (lower, upper) = estimates[ok], ends[:, ok]
     covered = ((lower <= truth) & (truth <= upper))[~np.isnan(lower) & ~np.isnan(upper)]
     with np.errstate(invalid="ignore", over="ignore"):
-        (bias, bias_error), (mse, mse_error) = (
-            _mean(estimates - truth),
-            _mean((estimates - truth) ** 2),
-        )
+        bias, bias_error = _mean(estimates - truth)
+        mse, mse_error = _mean((estimates - truth) ** 2)
         coverage, coverage_error = _mean(covered)
         median = np.median(estimates) if ok.any() else np.nan
     shares = np.bincount(status, minlength=len(Status)) / len(status)

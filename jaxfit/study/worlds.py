@@ -115,9 +115,8 @@ class CurveWorld:
             x = self._axis(drawing, self.x, "x")
         with precision(float):
             traced = self.formula.trace(drawing.shape[1])
-        mean = FittedCurve(self.formula, traced, drawing.shape[1], np.dtype(float), False).predict(
-            x, self.values
-        )
+        curve = FittedCurve(self.formula, traced, drawing.shape[1], np.dtype(float), centred=False)
+        mean = curve.predict(x, self.values)
         if self.noise is None:
             return x, drawing.padded(drawing.rng.poisson(mean, drawing.shape))
         noise = drawing.of(self.noise, "noise")
