@@ -9,12 +9,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
-from jaxfit.solver.diagnosis import held_by_bounds, ok_status
+from jaxfit.solver.diagnosis import allowed_gain, held_by_bounds, verdict
 from jaxfit.solver.linalg import epsilon, norm, reciprocal, singly
 from jaxfit.solver.local import Box, Quadratic, clip
-from jaxfit.solver.newton import End, tolerance
+from jaxfit.solver.newton import End
 from jaxfit.solver.problem import Diagnosis
 from jaxfit.solver.status import Status
+
+Objective = Callable[[Array], Array]
+# A rise of the objective below this share of its unit counts as none.
+_LEVEL = 1e-3
 
 
 class Dense(Quadratic):
@@ -39,9 +43,7 @@ class Dense(Quadratic):
         return step * shrink, ((damping <= 0.1 * pivots) | (shrink == 0)).all()
 
 
-def diagnose_dense(
-    objective: Callable[[Array], Array], end: End, origin: Array, box: Box | None
-) -> Diagnosis:
+def diagnose_dense(objective: Objective, end: End, origin: Array, box: Box | None) -> Diagnosis:
     """Tell an optimum from a ridge, from a slope without end, and from a failure."""
     local, params, held = end.local, end.params, held_by_bounds(end, box)
     finite = jnp.isfinite(local.level.value + local.curvature.sum() + local.gradient.sum())
@@ -57,32 +59,37 @@ def diagnose_dense(
     weak = ~held & (jnp.square(vectors) @ null.astype(params.dtype) > epsilon(params.dtype) ** 0.5)
     slopes = vectors.T @ (shrink * local.gradient)
     gain = (jnp.square(slopes) / jnp.maximum(jnp.abs(values), _null(params))).sum()
-    allowed = tolerance(params.dtype) ** 0.6 * local.level.unit + 1e3 * local.floor(params)
-    stationary = finite & (gain <= allowed) & ((values > 0) | null).all()
-    status = jnp.where(weak.any(), Status.UNIDENTIFIED, ok_status(held))
-    status = jnp.where(stationary, status, Status.NOT_CONVERGED)
-    # All the terms may vanish together, as when a line separates the classes.
-    onward = clip(2 * params - origin, box)
-    endless = finite & (local.level.unit < 1e-4) & (objective(onward) <= local.level.value)
-    endless |= stationary & (_levels_off(objective, end, root, box) & ~held & ~weak).any()
-    # A ridge is level both ways, but on the way to infinity it is worse behind.
-    travel, slack = jnp.where(weak, params - origin, 0), 1e-3 * local.level.unit
-    behind, ahead = (objective(params + k * travel) - local.level.value for k in (-1, 1))
-    endless |= stationary & (behind > slack) & (ahead < slack)
-    status = jnp.where(endless, Status.NO_OPTIMUM, status)
+    stationary = finite & (gain <= allowed_gain(end)) & ((values > 0) | null).all()
+
+    # `runs_away` would take four more descents. These signs need only values of the objective.
+    levels_off = (_levels_off(objective, end, root, box) & ~held & ~weak).any()
+    endless = stationary & (levels_off | _worse_behind(objective, end, origin, weak))
+    endless |= finite & _vanishes(objective, end, origin, box)
+    status = jnp.where(endless, Status.NO_OPTIMUM, verdict(stationary, held, weak))
     return Diagnosis(params, local.level, status, root, stationary & ~held & ~weak, weak)
 
 
-def _levels_off(
-    objective: Callable[[Array], Array], end: End, root: Array, box: Box | None
-) -> Array:
+def _vanishes(objective: Objective, end: End, origin: Array, box: Box | None) -> Array:
+    """Whether all the terms go to zero together, as when a line separates the classes."""
+    level, onward = end.local.level, clip(2 * end.params - origin, box)
+    return (level.unit < 1e-4) & (objective(onward) <= level.value)
+
+
+def _worse_behind(objective: Objective, end: End, origin: Array, weak: Array) -> Array:
+    """Whether the weak parameters are on the way to infinity. A ridge would be level both ways."""
+    level, travel = end.local.level, jnp.where(weak, end.params - origin, 0)
+    behind, ahead = (objective(end.params + k * travel) - level.value for k in (-1, 1))
+    return (behind > _LEVEL * level.unit) & (ahead < _LEVEL * level.unit)
+
+
+def _levels_off(objective: Objective, end: End, root: Array, box: Box | None) -> Array:
     """For each parameter, whether a move of one standard error along its profile costs nothing."""
     moves = (root @ root.T) * (reciprocal(norm(root)) * jnp.sqrt(end.local.level.unit))[:, None]
 
     def is_free(move: Array) -> Array:
         there = end.params + move
         rise = objective(there) - end.local.level.value
-        return (clip(there, box) == there).all() & (rise < 1e-3 * end.local.level.unit)
+        return (clip(there, box) == there).all() & (rise < _LEVEL * end.local.level.unit)
 
     return lax.map(is_free, jnp.vstack([moves, -moves]), batch_size=32).reshape(2, -1).any(axis=0)
 

@@ -84,11 +84,10 @@ def diagnose(problem: Problem, end: End) -> Diagnosis:
     weak = ~held & ((jnp.abs(directions) * null).max(axis=1) > jnp.clip(tilt, 1e-7, 0.01))
     shares = (rotation[:, : len(local.residual)] * local.residual).sum(axis=1)
     gain = jnp.square(jnp.where(null, 0, shares)).sum()
-    allowed = tolerance(params.dtype) ** 0.6 * local.level.unit + _VISIBLE * local.floor(params)
+    allowed = allowed_gain(end)
     stationary = end.converged if isinstance(local, Piecewise) else local.convex & (gain <= allowed)
     stationary &= (resolved := _resolved(problem, end))
-    status = jnp.where(weak.any(), Status.UNIDENTIFIED, ok_status(held))
-    status = jnp.where(finite & stationary, status, Status.NOT_CONVERGED)
+    status = verdict(finite & stationary, held, weak)
     status = jnp.where(jnp.logical_not(resolved) & (gain <= allowed), Status.NO_OPTIMUM, status)
     determined = finite & stationary & ~held & ~weak
     softest = jnp.abs(directions[:, -1]) > 0.05
@@ -105,6 +104,18 @@ def _resolved(problem: Problem, end: End) -> Array | bool:
     return (
         not problem.likelihood or end.local.floor(end.params) < 0.1 + 2 * end.local.level.rounding
     )
+
+
+def allowed_gain(end: End) -> Array:
+    """How much a further step may still promise, at a point that counts as stationary."""
+    local, params = end.local, end.params
+    return tolerance(params.dtype) ** 0.6 * local.level.unit + _VISIBLE * local.floor(params)
+
+
+def verdict(stationary: Array, held: Array, weak: Array) -> Array:
+    """The status at the end of a descent, given the parameters that are held or undetermined."""
+    status = jnp.where(weak.any(), Status.UNIDENTIFIED, ok_status(held))
+    return jnp.where(stationary, status, Status.NOT_CONVERGED)
 
 
 def ok_status(held: Array) -> Array:
