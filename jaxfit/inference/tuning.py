@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import jax
@@ -34,13 +33,16 @@ class Tuning:
     """The same, as it was when the fit was made."""
     lost: bool = False
     """Whether there was a penalty, which a pickle or a JAX transformation has left behind."""
+    identity: tuple | None = None
+    """What the optimiser computes, so that the same one made again shares compiled code."""
 
     def traced(self, layout: Layout) -> "Tuning":
         """The same, for use in the present precision."""
         penalty = trace_by_name(self.function, layout) if self.function else self.penalty
         if penalty and penalty.shape != ():
             raise ValueError(f"penalty must return one number, not shape {penalty.shape}")
-        return replace(self, penalty=penalty)
+        identity = _identity(self.solver, len(layout.free)) if self.solver else None
+        return replace(self, penalty=penalty, identity=identity)
 
     @property
     def penalised(self) -> bool:
@@ -70,7 +72,7 @@ class Tuning:
             layout,
             self.penalty.program if self.penalty else None,
             self._iterative(part) if part else None,
-            self._solver_identity,
+            self.identity,
             self.solver,
         )
         return replace(job, description=tuned, data=job.data._replace(extras=extras))
@@ -78,20 +80,6 @@ class Tuning:
     def _iterative(self, job: Job) -> Any:
         description: Any = job.description
         return description.iterative(self.penalised)
-
-    @cached_property
-    def _solver_identity(self) -> tuple | None:
-        """What the optimiser computes, so that the same one made again shares compiled code."""
-        if (solver := self.solver) is None:
-            return None
-        closed = jax.make_jaxpr(
-            lambda start: descend(solver, lambda params, _: jnp.square(params).sum(), start, None)
-        )(jax.ShapeDtypeStruct((2,), jnp.result_type(float)))
-        if is_traced(closed.consts):
-            raise TypeError(
-                "an optimiser's settings cannot be traced. The optimum does not depend on them"
-            )
-        return digest_of(closed), solver.minibatch
 
 
 LOST = Tuning(lost=True)
@@ -104,6 +92,17 @@ def read_tuning(solver: Any, penalty: Any) -> Tuning | None:
     if solver is None and penalty is None:
         return None
     return Tuning(solver if isinstance(solver, Solver | None) else Solver(solver), penalty)
+
+
+def _identity(solver: Solver, size: int) -> tuple:
+    closed = jax.make_jaxpr(
+        lambda start: descend(solver, lambda params, _: jnp.square(params).sum(), start, None)
+    )(jax.ShapeDtypeStruct((size,), jnp.result_type(float)))
+    if is_traced(closed.consts):
+        raise TypeError(
+            "an optimiser's settings cannot be traced. The optimum does not depend on them"
+        )
+    return digest_of(closed), solver.minibatch
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,16 @@ import jaxfit as jf
 def test_an_optimiser_gives_the_statuses_and_errors_of_the_default():
     y = peaks(5)
     y[1], y[2] = np.nan, 2.0
+
+    def adam():
+        """With a step of its own for each parameter."""
+        return optax.chain(optax.adam(0.05), optax.scale(np.array([2, 1, 1, 1])))
+
     with quietly():
         default = jf.fit_curve(PEAK, X, y, start=START, search=False)
-        found = jf.fit_curve(PEAK, X, y, start=START, search=False, solver=optax.adam(0.05))
+        found = jf.fit_curve(PEAK, X, y, start=START, search=False, solver=adam())
         with compilations() as seen:
-            jf.fit_curve(PEAK, X, y, start=START, search=False, solver=optax.adam(0.05))
+            jf.fit_curve(PEAK, X, y, start=START, search=False, solver=adam())
     assert not seen
     assert list(found.status) == list(default.status)
     assert_same_fit(found[default.ok], default[default.ok], 1e-6)
