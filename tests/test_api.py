@@ -33,7 +33,7 @@ RESULTS = {
 }
 ESTIMATORS = {PUBLIC[name]: "scikit-learn" for name in jaxfit.sklearn.__all__}
 # For JAX and for the library's own use.
-INTERNAL = {"tree_flatten", "tree_unflatten", "warn_of_failures"}
+INTERNAL = {"tree_flatten", "tree_unflatten"}
 
 
 def calls(name, text):

@@ -9,13 +9,13 @@ import numpy as np
 
 from jaxfit.inference.estimates import Estimates
 from jaxfit.inference.kind import Kind
-from jaxfit.inference.targets import Target
 from jaxfit.inputs.datasets import Datasets
 from jaxfit.inputs.keeping import keep
 from jaxfit.inputs.legend import Legend
 from jaxfit.result.curves import CurveResult
 from jaxfit.result.labelled import LabelledResult
 from jaxfit.result.pictures import Pictured
+from jaxfit.result.points import read_x
 from jaxfit.result.samples import SampleResult
 from jaxfit.result.uncertainty import UncertainResult
 
@@ -61,10 +61,8 @@ class Fit(CurveResult, SampleResult, UncertainResult, LabelledResult, Pictured):
                     "without formulas there is nothing to predict: use fit.distribution"
                 )
             return sample.predict(self._usable_values, self._undetermined, x, trials)
-        return self._curve("predict").predict(self._new_x(x), self._curve_params)
-
-    def _at(self, x: Any) -> Target:
-        return super()._at(self._new_x(x))
+        curve = self._curve("predict")
+        return curve.predict(read_x(x, curve.formula.keys, self._legend), self._curve_params)
 
     def __len__(self) -> int:
         if not self.shape:

@@ -93,9 +93,6 @@ class Bootstrap(Derived, PicturedBootstrap):
         values = self._batched(self._replicates.values)
         return [(name, values[..., i]) for i, name in enumerate(self._fit.names)]
 
-    def _at(self, x: Any) -> Target:
-        return self.fit._at(x)
-
     @property
     def _replicates(self) -> Replicates:
         """With a row for each dataset."""
@@ -116,7 +113,7 @@ class Bootstrap(Derived, PicturedBootstrap):
             ways.append('kind="parametric"' if kind.sample else 'kind="residual"')
         return " or ".join(ways) or "a simpler model, or bounds on its parameters"
 
-    def warn_of_failures(self, share: float, stacklevel: int) -> None:
+    def _warn_of_failures(self, share: float, stacklevel: int) -> None:
         """Warn if more than some share of a dataset's replicates have failed."""
         if is_traced(self._found):
             return
@@ -139,7 +136,7 @@ class Bootstrap(Derived, PicturedBootstrap):
                 'this method has no standard errors to studentize by: use method="bca"'
             )
         # Failures are no random part of the replicates: they would have lain in a tail.
-        self.warn_of_failures((1 - level) / 4, 3)
+        self._warn_of_failures((1 - level) / 4, 3)
 
         shares = np.array([1 - level, 1 + level])[:, None, None] / 2
         estimate = self._values(target, self._flat(self._fit._usable_values)[:, None])[:, 0]

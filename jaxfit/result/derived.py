@@ -5,6 +5,8 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
+
 from jaxfit.batch.runner import precision
 from jaxfit.inference.intervals import Interval
 from jaxfit.inference.targets import Target, of_curve, of_function, of_quantiles
@@ -12,6 +14,7 @@ from jaxfit.inputs.arrays import namespace, numbers
 from jaxfit.inputs.options import check_level
 from jaxfit.inputs.parameters import refuse
 from jaxfit.result.base import Estimated
+from jaxfit.result.points import read_x
 
 
 class Derived(ABC):
@@ -32,9 +35,8 @@ class Derived(ABC):
         With `of`, a function of a dict of one dataset's parameters, the (lower, upper) of that.
         """
         if of is not None:
-            return self._interval(lambda: of_function(of, self._fit._kind.layout), level, method)[
-                1:
-            ]
+            found = self._interval(lambda: of_function(of, self._fit._kind.layout), level, method)
+            return found.lower, found.upper
         lower, upper = map(self._fit._by_name, self._ends(None, check_level(level), method))
         return {name: (lower[name], upper[name]) for name in lower}
 
@@ -76,9 +78,11 @@ class Derived(ABC):
         return self._interval(lambda: self._at(x), level, method)
 
     def _at(self, x: Any) -> Target:
+        """The values of the curve at x."""
         kind = self._fit._kind
         if kind.curve is None or kind.noise is None:
             raise AttributeError("a band belongs to the fit of a curve, not to this one")
+        x = read_x(x, kind.curve.formula.keys, self._fit._legend)
         return of_curve(kind.curve, x, self._fit.shape)._replace(
             positive=kind.noise.errors == "log"
         )
@@ -90,8 +94,9 @@ class Derived(ABC):
         method: str | None,
         ends: Callable | None = None,
     ) -> Interval:
+        """That of the target which `make` traces, by a method or by other `ends`."""
         values, level = self._fit._usable_values, check_level(level)
-        with precision(values.dtype) if namespace(values).__name__ == "numpy" else nullcontext():
+        with precision(values.dtype) if namespace(values) is np else nullcontext():
             target = make()
         found = target.values(values), *(ends or self._ends)(target, level, method)
         return Interval(*(array.reshape(self._fit.shape + target.shape)[()] for array in found))

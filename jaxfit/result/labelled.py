@@ -1,6 +1,5 @@
 """A fit beside the keys or coordinates of its datasets."""
 
-from collections.abc import Mapping
 from typing import Any, Self
 
 import jax
@@ -9,8 +8,6 @@ import numpy as np
 from jaxfit.inference.estimates import Estimates
 from jaxfit.inputs.arrays import is_traced
 from jaxfit.inputs.legend import Legend
-from jaxfit.inputs.series import narwhals
-from jaxfit.inputs.tables import Table
 from jaxfit.report.frames import Columns, to_dataset, to_frame
 from jaxfit.report.text import failures
 from jaxfit.result.base import Estimated
@@ -92,41 +89,3 @@ class LabelledResult(Estimated):
             named = "; ".join(legend.texts(legend.places.ravel()[failed[:_NAMED]]))
             message += f"\n  Not ok: {named}{'; ...' * (len(failed) > _NAMED)}"
         warn(message, stacklevel=stacklevel + 1)
-
-    def _new_x(self, x: Any) -> Any:
-        """New points of a curve, in any form that the fit took, as arrays of numbers."""
-        legend, keys = self._legend, self._kind.curve.formula.keys if self._kind.curve else None
-        if legend.columns and narwhals().dependencies.is_into_dataframe(x):
-            table = Table(x)
-            roles = {key: f"x[{key!r}]" if key else "x" for key in keys or [None]}
-            found = {
-                key: table.find(legend.columns.get(role, legend.columns.get("x", key or "x")), role)
-                for key, role in roles.items()
-            }
-            x = found.get(None, found)
-        if isinstance(x, Mapping):
-            clocks = {key: legend.clocks.get(key) or legend.clocks.get(None) for key in x}
-            return {key: _numbers(value, clocks[key], legend) for key, value in x.items()}
-        x = _numbers(x, legend.clocks.get(None), legend)
-        # The expression may have called a lone x by the name of its column.
-        return {keys[0]: x} if keys == (legend.columns.get("x"),) else x  # type: ignore[index]
-
-
-def _numbers(x: Any, clock: Any, legend: Legend) -> Any:
-    return on_axes(clock.numbers(x, "x") if clock else x, legend)
-
-
-def on_axes(x: Any, legend: Legend) -> Any:
-    """A DataArray by the names of its axes. Any that the batch lacks holds the points."""
-    if not legend.dims or not hasattr(x, "dims"):
-        return x
-    points = [d for d in x.dims if d not in legend.axes]
-    if len(points) > 1:
-        raise ValueError(f"x may have one axis of points besides the batch's, not {points}")
-    batch = to_dataset(legend, [], None, {})
-    for axis in set(batch.indexes) & set(x.indexes):
-        if not batch.indexes[axis].equals(x.indexes[axis]):
-            raise ValueError(f"x has other coordinates along {axis!r} than the fit")
-    values = np.asarray(x.transpose(*legend.axes, *points, missing_dims="ignore"))
-    index = (*(slice(None) if axis in x.dims else None for axis in legend.axes), ...)
-    return (values[index] if points else values[index][..., None]) if x.dims else values

@@ -8,18 +8,17 @@ import numpy as np
 
 from jaxfit.distributions.distribution import Distribution, Moments
 from jaxfit.distributions.fitted import FittedSample, distribution_of
-from jaxfit.distributions.observations import given_ends
 from jaxfit.distributions.resolve import unchanged
 from jaxfit.inference.empirical import Distances, Empirical, Estimate, Measure, Residuals
 from jaxfit.inference.frequencies import Frequencies, frequencies
+from jaxfit.inference.kde import kernel_density
 from jaxfit.inference.pvalues import bootstrap_pvalues, statistic_names
 from jaxfit.inference.surface import loglik_at
 from jaxfit.inputs.arrays import Ragged, namespace, numbers
-from jaxfit.inputs.dataset import present
 from jaxfit.inputs.mapping import map_datasets
 from jaxfit.inputs.options import choose, entropy_of, uniforms
 from jaxfit.result.base import Estimated
-from jaxfit.result.labelled import on_axes
+from jaxfit.result.points import on_axes
 
 _ONE_SIDE = (
     "needs a sample that is censored on one side at most. For intervals, or censoring on both "
@@ -119,10 +118,8 @@ class SampleResult(Estimated):
 
         A count or a censored value stands for a range of probability, within which one is drawn.
         """
-        setting, datasets = (
-            self._sample("quantile_residuals").setting,
-            self._plain_datasets("residuals"),
-        )
+        setting = self._sample("quantile_residuals").setting
+        datasets = self._plain_datasets("quantile_residuals")
         # A stream of their own, or they would repeat the numbers that a sample was drawn with.
         seed = entropy_of(seed)
         if datasets.ragged:
@@ -149,23 +146,10 @@ class SampleResult(Estimated):
 
         `bandwidth` is "scott" (the default), "silverman", or a multiple of the standard deviation.
         """
-        from scipy.stats import gaussian_kde
-
         self._sample("kde")
-        points = self._source("kde").points(0) if not self.shape else {}
-        if not points or np.any(present(points) & np.less(*given_ends(points))):
-            raise ValueError(
-                "kde needs one dataset, as fit[i] is, and no censoring: see empirical()"
-            )
-        used = present(points)
-        x, counts = (
-            given_ends(points)[0][used],
-            np.broadcast_to(points.get("weights", 1), used.shape)[used],
-        )
-        # scipy takes weights for reliabilities, in its rules and in its variance. These are counts.
-        n, rules = counts.sum(), {None: 1, "scott": 1, "silverman": 0.75}
-        factor = (rules[bandwidth] * n) ** -0.2 if bandwidth in rules else float(bandwidth)
-        return gaussian_kde(x, factor * np.sqrt((n - counts @ counts / n) / (n - 1)), counts)
+        if self.shape:
+            raise ValueError("kde needs one dataset, as fit[i] is")
+        return kernel_density(self._source("kde").points(0), bandwidth)
 
     def loglik_at(self, params: Mapping[str, Any]) -> Any:
         """The log-likelihood at other values of some parameters, with the rest as they are.

@@ -3,9 +3,7 @@
 from typing import Any
 
 import jax
-import numpy as np
 
-from jaxfit.distributions.distribution import distribution
 from jaxfit.inference.bootstrap import check_count, run_bootstrap
 from jaxfit.inference.intervals import (
     Interval,
@@ -15,11 +13,12 @@ from jaxfit.inference.intervals import (
     profile_of_parameters,
 )
 from jaxfit.inference.keyed import bootstrap_in_trace
+from jaxfit.inference.prediction import prediction_ends
 from jaxfit.inference.replicates import choose_kind
 from jaxfit.inference.source import Source
 from jaxfit.inference.targets import Target
 from jaxfit.inference.wald import wald_intervals
-from jaxfit.inputs.arrays import broadcasts_to, is_traced, numbers
+from jaxfit.inputs.arrays import is_traced, numbers
 from jaxfit.inputs.options import choose
 from jaxfit.inputs.parameters import refuse
 from jaxfit.result.base import Estimated
@@ -50,10 +49,10 @@ class UncertainResult(Estimated, Derived):
                 "parametric" for counts or a covariance, and "case" for a quantile.
             block: The length of the runs of kind="block". By default the cube root of the size.
         """
-        found = self._bootstrap(
-            n, seed, kind, block, choose("progress", progress, (None, False, True))
-        )
-        found.warn_of_failures(0.0125, 2)
+        progress = choose("progress", progress, (None, False, True))
+        found = self._bootstrap(n, seed, kind, block, progress)
+        # Half of one tail of a 95% interval.
+        found._warn_of_failures(0.0125, 2)
         return found
 
     def _bootstrap(self, n: Any, seed: Any, kind: Any, block: Any, progress: Any) -> Bootstrap:
@@ -62,6 +61,7 @@ class UncertainResult(Estimated, Derived):
         )
         source = source.in_trace() if is_traced(self._estimates, seed) else source
         kind, (count, size) = choose_kind(source, kind, block), source.estimates.values.shape
+        # The bytes that one replicate of the whole batch keeps: estimates and covariances.
         each = count * (size + 1) * size * source.dtype.itemsize
         n = check_count(n, "the number of replicates", 2, each)
         if source.traced:
@@ -90,19 +90,8 @@ class UncertainResult(Estimated, Derived):
         refuse(relative <= 0, "sigma must be positive", "element")
 
         def ends(target: Target, level: float, _: None) -> tuple[Any, Any]:
-            mean, kind = target.values(self._usable_values), self._kind
-            if not broadcasts_to(np.shape(relative), mean.shape):
-                raise ValueError(f"sigma must broadcast to the shape of the band, {mean.shape}")
-            if kind.counts:
-                return _count_ends(mean, target.errors(self._estimates.values, self.cov), level)
-            dof = degrees_of_freedom(kind, self._estimates)
-            variance = (
-                1.0 if dof is None else (self._statistic("rss") / (dof + (dof == 0)))[..., None]
-            )
-            variance = (
-                variance * relative**2 * mean ** (noise.y_power + 2 * (noise.errors == "log"))
-            )
-            return delta_ends(kind, self._estimates, target, level, variance)
+            mean = target.values(self._usable_values)
+            return prediction_ends(self._kind, self._estimates, target, mean, relative, level)
 
         return self._interval(lambda: self._at(x), level, None, ends)
 
@@ -128,13 +117,3 @@ class UncertainResult(Estimated, Derived):
         return wald_intervals(
             found.values, found.stderr, kind.links, level, degrees_of_freedom(kind, found)
         )
-
-
-def _count_ends(mean: np.ndarray, error: np.ndarray, level: float) -> tuple[Any, Any]:
-    """A Poisson count about an uncertain mean is close to negative binomial."""
-    mean = np.where(mean < -1e-6, np.nan, np.maximum(mean, 0))
-    with np.errstate(all="ignore"):
-        counts = distribution(
-            "negative_binomial", mean=mean, size=np.where(mean > 0, (mean / error) ** 2, 1)
-        )
-    return counts.quantile((1 - level) / 2), counts.quantile((1 + level) / 2)

@@ -51,8 +51,13 @@ def test_the_empirical_distribution_under_left_censoring_and_late_entry():
 
 
 def test_a_kernel_density_counts_weights_as_individuals():
-    density = jf.fit_distribution("exponential", X[0], weights=COUNTS).kde()
-    assert_allclose(density([1, 3]), stats.gaussian_kde(np.repeat(X[0], COUNTS))([1, 3]), 1e-12)
+    fit = jf.fit_distribution("exponential", X[0], weights=COUNTS)
+    for bandwidth in (None, "silverman", 0.3):
+        expected = stats.gaussian_kde(np.repeat(X[0], COUNTS), bandwidth)
+        assert_allclose(fit.kde(bandwidth)([1, 3]), expected([1, 3]), 1e-12)
+    for bandwidth, message in (("scot", "Did you mean 'scott'"), (-1, "must be positive")):
+        with pytest.raises(ValueError, match=message):
+            fit.kde(bandwidth)
 
 
 def test_quantile_residuals_are_normal_for_censored_counts():
