@@ -32,7 +32,7 @@ def curve_job(
     dtype: Any,
 ) -> Job:
     """The job for one group of a batch of curves."""
-    predictors = tuple(name for name in datasets.arrays if name not in ("y", "sigma", "weights"))
+    predictors = predictor_names(datasets.arrays)
     setting = Setting(
         traced.program,
         parameters.layout,
@@ -83,6 +83,11 @@ def curve_job(
         )
     # Above all for convolution, whose cost in XLA grows as the square of the tile.
     return job if traced.program.pointwise else replace(job, effort=16)
+
+
+def predictor_names(arrays: Mapping[str, Any]) -> tuple[str, ...]:
+    """Which of the arrays of a batch of curves are its x."""
+    return tuple(name for name in arrays if name not in ("y", "sigma", "weights"))
 
 
 def _ascends(x: Any) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxfit.batch.runner import map_rows, precision
 from jaxfit.batch.stacked import map_traced
+from jaxfit.curves.call import predictor_names
 from jaxfit.curves.linear import centred_values
 from jaxfit.curves.model import Formula
 from jaxfit.expressions.graph import operations
@@ -107,12 +108,7 @@ class FittedCurve:
     def residuals(self, datasets: Datasets, params: Any) -> Any:
         """y less the curves, for a batch that holds the predictors and y."""
         y = datasets.arrays["y"]
-        curves = self.evaluate(
-            datasets.only(
-                name for name in datasets.arrays if name not in ("y", "sigma", "weights")
-            ),
-            params,
-        )
+        curves = self.evaluate(datasets.only(predictor_names(datasets.arrays)), params)
         with np.errstate(invalid="ignore"):
             return (
                 [a - b for a, b in zip(y, curves, strict=True)] if datasets.ragged else y - curves

@@ -134,6 +134,11 @@ def lift_numbers(nodes: Sequence[Node], consts: Sequence[Any]) -> tuple[tuple[No
     return tuple(lifted), tuple(consts)
 
 
+def const_values(nodes: Sequence[Node], consts: Sequence[Any]) -> dict[int, Any]:
+    """The value of each "const" node, by its position."""
+    return {i: consts[node.detail] for i, node in enumerate(nodes) if node.op == "const"}
+
+
 def evaluate(nodes: Sequence[Node], wanted: Sequence[int], known: dict[int, Any]) -> list[Any]:
     """The values of some nodes, given those of the leaves and of any others."""
     values = dict(known)

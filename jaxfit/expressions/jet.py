@@ -14,7 +14,7 @@ from jax import Array
 
 from jaxfit.expressions.backward import Function, backward_safe
 from jaxfit.expressions.derivatives import triangle
-from jaxfit.expressions.graph import Graph, Node, ancestors, evaluate, reached
+from jaxfit.expressions.graph import Graph, Node, ancestors, const_values, evaluate, reached
 from jaxfit.expressions.program import trace
 from jaxfit.solver.sums import once
 
@@ -58,9 +58,8 @@ class Jet:
 
             return triangle(value, variables)
 
-        scalars = [jax.ShapeDtypeStruct((), jnp.result_type(float))] * (
-            self._inputs + self._variables
-        )
+        scalar = jax.ShapeDtypeStruct((), jnp.result_type(float))
+        scalars = [scalar] * (self._inputs + self._variables)
         return Graph(jax.make_jaxpr(derivatives)(*scalars), self._inputs)
 
     def bind(self, inputs: Sequence[Array], safely: bool = False) -> Bound:
@@ -105,13 +104,20 @@ class Jet:
 def _staged(
     nodes: Sequence[Node], consts: Sequence[Any], outputs: list[int], inputs: Sequence[Array]
 ) -> Callable[[Sequence[Array]], list[Array]]:
-    """Do the work on the data now, and later what all points share apart from the rest."""
+    """The outputs as a function of the variables, computed in three stages.
+
+    What depends on the data alone is done now, once. Each call then does what is the same for all
+    the points, and last what differs between them.
+    """
     length = max(array.size for array in inputs)
     moving = reached(nodes, {i for i, node in enumerate(nodes) if node.op == "param"})
     needed = ancestors(nodes, outputs)
 
+    def per_point(known: dict[int, Array]) -> set[int]:
+        return reached(nodes, {index for index, array in known.items() if array.ndim})
+
     def compute(wanted: list[int], known: dict[int, Array]) -> dict[int, Array]:
-        spread = reached(nodes, {index for index, array in known.items() if array.ndim})
+        spread = per_point(known)
         axes = {index: 0 if array.ndim else None for index, array in known.items()}
         results = jax.vmap(
             lambda known: [jnp.asarray(v) for v in _run(nodes, consts, wanted, known)],
@@ -122,6 +128,7 @@ def _staged(
         return dict(zip(wanted, results, strict=True))
 
     def feeding(part: set[int]) -> list[int]:
+        """The operations outside some nodes whose results those take."""
         sources = {arg for index in needed & part for arg in nodes[index].args} - part
         return sorted(index for index in sources if nodes[index].args)
 
@@ -130,9 +137,8 @@ def _staged(
 
     def run(variables: Sequence[Array]) -> list[Array]:
         known = data | dict(enumerate(variables, len(inputs)))
-        spread = reached(nodes, {index for index, array in known.items() if array.ndim})
         # XLA would otherwise repeat this work for every point.
-        known |= once(compute([i for i in feeding(spread) if i not in known], known))
+        known |= once(compute([i for i in feeding(per_point(known)) if i not in known], known))
         results = compute(sorted(set(outputs)), known)
         return [jnp.broadcast_to(results[index], (length,)) for index in outputs]
 
@@ -142,5 +148,4 @@ def _staged(
 def _run(
     nodes: Sequence[Node], consts: Sequence[Any], wanted: list[int], known: dict[int, Any]
 ) -> list[Any]:
-    leaves = {i: consts[node.detail] for i, node in enumerate(nodes) if node.op == "const"}
-    return evaluate(nodes, wanted, leaves | known)
+    return evaluate(nodes, wanted, const_values(nodes, consts) | known)

@@ -20,6 +20,7 @@ from jaxfit.expressions.graph import (
     Node,
     ancestors,
     array_digest,
+    const_values,
     evaluate,
     lift_numbers,
     reached,
@@ -88,7 +89,7 @@ class Program:
         It returns the program's values, or a list with those of the `wanted` nodes.
         """
         targets = [self.output] if wanted is None else list(wanted)
-        leaves = self._held(consts)
+        leaves = const_values(self.nodes, consts)
 
         def is_data(index: int) -> bool:
             return not self.params_of(index)
@@ -119,11 +120,8 @@ class Program:
         self, inputs: Sequence[Array], params: Sequence[Array] | Array, consts: Sequence[Any]
     ) -> Array:
         """Its result for inputs of the shape that it was traced at, which may be none."""
-        known = self._held(consts) | dict(enumerate([*inputs, *self._spread(params)]))
+        known = const_values(self.nodes, consts) | dict(enumerate([*inputs, *self._spread(params)]))
         return jnp.asarray(evaluate(self.nodes, [self.output], known)[0])
-
-    def _held(self, consts: Sequence[Any]) -> dict[int, Any]:
-        return {i: consts[node.detail] for i, node in enumerate(self.nodes) if node.op == "const"}
 
     def _spread(self, params: Sequence[Array] | Array) -> list[Array]:
         return [jnp.asarray(params)] if self.packed else list(params)
@@ -138,7 +136,10 @@ class Program:
             inputs = [jnp.where(missing, x[jnp.argmin(missing)], x) for x in inputs]
 
         program, taken = self._apart
-        held = [jnp.asarray(value) for value in evaluate(self.nodes, taken, self._held(consts))]
+        held = [
+            jnp.asarray(value)
+            for value in evaluate(self.nodes, taken, const_values(self.nodes, consts))
+        ]
         few = sum(not value.ndim for value in held) <= _FEW_SCALARS
 
         def run(params: Sequence[Array] | Array) -> Array:

@@ -38,6 +38,7 @@ class _Rewritten(Nodes):
     def __init__(self) -> None:
         super().__init__()
         self._leaves: dict[int, set[str]] = {}
+        """For each node, which of "input" and "param" it depends on."""
 
     def add(self, node: Node) -> int:
         index = super().add(node)
@@ -57,13 +58,10 @@ class _Rewritten(Nodes):
             return self.add(_safe(node) if node.op == "log" else node)
         if node.op == "pow":
             return self._power(*node.args)
-        if node.op == "div" and ["input" in self._leaves[arg] for arg in node.args] == [
-            True,
-            False,
-        ]:
-            return self.add(
-                replace(node, apply=partial(_on_reals, elementary.scale_down, node.apply))
-            )
+        varies = ["input" in self._leaves[arg] for arg in node.args]
+        if node.op == "div" and varies == [True, False]:
+            shared = partial(_on_reals, elementary.scale_down, node.apply)
+            return self.add(replace(node, apply=shared))
         return self.add(_safe(node))
 
     def _power(self, base: int, exponent: int) -> int:

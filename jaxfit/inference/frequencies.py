@@ -77,6 +77,8 @@ def _cells(view: View) -> Array:
 
 @dataclass(frozen=True)
 class _Top:
+    """The highest cell of one dataset, and whether its censoring allows a table."""
+
     setting: Setting
 
     def __call__(self, points: Points, values: Array, _: Any) -> tuple[Array, Array]:
@@ -88,6 +90,8 @@ class _Top:
 
 @dataclass(frozen=True)
 class _Tabulate:
+    """The table of one dataset, its two statistics, and what their p-values need."""
+
     setting: Setting
     pool: bool | None
 
@@ -104,6 +108,7 @@ class _Tabulate:
         )
         censored = (view.seen.lower < view.seen.upper).any()
         expected = jnp.where(censored & ~inner, last * tail, expected)
+        # For the tests, the last cell that was seen takes in all that is expected above it.
         closed = jnp.where(inner, expected, last * tail)
 
         possible = closed > 0
@@ -131,10 +136,8 @@ class _Tabulate:
     def _expected(self, view: View, cells: Array) -> tuple[Array, Array]:
         """The expected frequencies, and whether all the observations have one distribution."""
         kinds = view.term.kinds
-        term, (low, high) = (
-            Term(view.term.family, Kinds(low=kinds.low, high=kinds.high)),
-            view.seen[2:],
-        )
+        term = Term(view.term.family, Kinds(low=kinds.low, high=kinds.high))
+        low, high = view.seen.low, view.seen.high
 
         def chance(k: Array, low: Array, high: Array, *params: Array) -> Array:
             possible = (k > low) & (k <= high) & term.family.values.contains(k)
@@ -157,7 +160,6 @@ def _join(observed: Array, expected: Array, least: Array) -> tuple[Array, Array]
         closes = ((run[1] >= least) & (cell[2] >= least)) | (cell[2] <= 0)
         return jnp.where(closes, 0, run), jnp.where(closes, run, 0)
 
-    joined = lax.scan(add, jnp.zeros_like(observed[:2]), jnp.stack([observed, expected, rest], 1))[
-        1
-    ]
+    cells = jnp.stack([observed, expected, rest], axis=1)
+    _, joined = lax.scan(add, jnp.zeros_like(observed[:2]), cells)
     return joined[:, 0], joined[:, 1]

@@ -40,6 +40,7 @@ class _TakeApart:
         fitted, columns = curve.slopes(curve.linked, data.start)
         residuals = curve.whiten(curve.target - fitted)
         basis = factorize([curve.whiten(column) for column in columns], residuals)[0][:-1]
+        # One less the leverage: the share of its noise that a point's residual still shows.
         slack = 1 - jnp.square(basis).sum(axis=0)
         # A point that the curve must pass through shows none of its noise; the others' stands in.
         pooled = jnp.sqrt(jnp.square(residuals).sum() / jnp.maximum(curve.keep(slack).sum(), 1))
@@ -58,12 +59,8 @@ def take_apart(source: Source, rows: np.ndarray) -> Any:
         traced = task.trace and task.trace(task.datasets.longest)
         for group, job in jobs(task, traced, source.dtype):
             description: Any = job.description
-            work = (
-                _TakeApart(description.setting, source.traced),
-                (job.data,),
-                job.count,
-                job.row_bytes,
-            )
+            function = _TakeApart(description.setting, source.traced)
+            work = function, (job.data,), job.count, job.row_bytes
             if source.traced:
                 return map_traced(*work)
             places = range(len(rows)) if group.rows is None else group.rows.tolist()

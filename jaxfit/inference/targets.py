@@ -95,6 +95,7 @@ class _Error:
         moves = (slopes != 0) & (jnp.diagonal(cov) != 0)
         used = moves & moves[:, None]
         terms = jnp.where(used, slopes * jnp.nan_to_num(cov) * slopes[:, None], 0)
+        # Where the terms all but cancel, what is left of them is rounding.
         sound = terms.sum() >= 300 * epsilon(cov.dtype) * jnp.abs(terms).sum()
         sound &= (jnp.isfinite(cov) | ~used).all()
         return jnp.where(sound, square_root(jnp.abs(terms.sum())), jnp.nan)

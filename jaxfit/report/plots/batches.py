@@ -93,9 +93,8 @@ def _colour_map(ax: Axes, scales: list[Scale], values: np.ndarray, cmap: Any) ->
     # A few wild estimates must not take up all the colours.
     known = values[np.isfinite(values)]
     low, high = np.quantile(known, [0.01, 0.99], method="nearest") if known.size else (0, 1)
-    extend = [["neither", "max"], ["min", "both"]][int((known < low).any())][
-        int((known > high).any())
-    ]
+    below, above = (known < low).any(), (known > high).any()
+    extend = "both" if below and above else "min" if below else "max" if above else "neither"
     colours = colormaps.get_cmap(cmap).with_extremes(bad="0.8")
     mesh = _mesh(ax, scales, values, cmap=colours, vmin=low, vmax=high)
     ax.figure.colorbar(mesh, ax=ax, extend=extend)

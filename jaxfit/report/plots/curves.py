@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxfit.curves.call import predictor_names
 from jaxfit.inputs.options import check_level, choose
 from jaxfit.report.plots.canvas import GUIDE, Pen, date_ticks, literal
 from jaxfit.report.subject import Subject
@@ -70,7 +71,7 @@ def _model(subject: Subject) -> Any:
 
 
 def _predictors(points: dict[str, np.ndarray]) -> list[np.ndarray]:
-    return [array for name, array in points.items() if name not in ("y", "sigma", "weights")]
+    return [points[name] for name in predictor_names(points)]
 
 
 def _fitted(subject: Subject) -> np.ndarray:
