@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxfit.inputs.options import not_among
-from jaxfit.inputs.series import narwhals
+from jaxfit.inputs.series import narwhals, take_rows
 from jaxfit.inputs.times import Clock
 
 
@@ -78,6 +78,13 @@ class Legend:
     def key_frame(self, places: np.ndarray) -> Any:
         """narwhals' frame of the keys of some of the groups, in their own types."""
         return narwhals().maybe_reset_index(self._frame[places])
+
+    def key_arrays(self, places: np.ndarray) -> dict[Any, Any]:
+        """The `key_columns` for `make_frame`, where the keys of groups keep their own types."""
+        if self.keys is None:
+            return {name: array.flatten() for name, array in self.key_columns(places).items()}
+        names = self.keys.column_names if self.library == "pyarrow" else self.keys.columns
+        return {name: take_rows(self.keys[name], places) for name in names}
 
     def key_columns(self, places: np.ndarray) -> dict[Any, np.ndarray]:
         """The keys, coordinates or positions of some of the datasets."""

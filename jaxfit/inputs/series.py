@@ -1,5 +1,6 @@
 """The columns of data frame libraries, as NumPy arrays."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ def narwhals() -> Any:
 
 def as_series(value: Any) -> Any:
     """A column of pandas, polars or pyarrow as narwhals' series, or None for anything else."""
-    if not hasattr(value, "to_numpy"):
+    # narwhals takes long to find that a DataArray is no series.
+    if not hasattr(value, "to_numpy") or hasattr(type(value), "dims"):
         return None
     nw, library = narwhals(), type(value).__module__.partition(".")[0]
     if library == "pandas" and np.ndim(value) == 1:
@@ -28,6 +30,22 @@ def as_series(value: Any) -> Any:
         value = pa.chunked_array([value])
     is_series = isinstance(value, nw.Series) or nw.dependencies.is_into_series(value)
     return nw.from_native(value, series_only=True) if is_series else None
+
+
+def take_rows(column: Any, rows: np.ndarray) -> Any:
+    """Some rows of a library's own column, in its type and without an index."""
+    if narwhals().dependencies.is_pandas_series(column):
+        return column.array.take(rows)
+    return narwhals().maybe_reset_index(as_series(column)[rows]).to_native()
+
+
+def make_frame(columns: Mapping[Any, Any], library: str) -> Any:
+    """A library's data frame, of NumPy's arrays and of what `take_rows` gives. It may keep them."""
+    if library == "pandas":
+        import pandas as pd
+
+        return pd.DataFrame(columns, copy=False)
+    return narwhals().from_dict(columns, backend=library).to_native()
 
 
 def series_values(series: Any) -> np.ndarray:

@@ -56,6 +56,8 @@ class Table:
             self._check_index(value, name)
             return value
         column = self.column(value)
+        if not isinstance(self._data, Mapping):
+            return column
         self._check_index(column, name)
         if isinstance(column, np.ndarray):
             refuse_text(column, f"{name} (the column {value!r})", self.legend.library)

@@ -61,9 +61,12 @@ class Cube(Table):
             raise TypeError(f"with xarray, data must be a Dataset, not a {type(data).__name__}")
         source: Any = {} if data is None else data
         columns = {name: source[name] for name in getattr(source, "variables", source)}
+        objects = [list(columns.values())] if isinstance(source, self._xr.Dataset) else []
         for name, value in given.items():
             if isinstance(value, self._xr.DataArray):
-                columns = {**value.coords, **columns}
+                own = dict(value.coords)
+                columns = own | columns
+                objects.append([value, *own.values()])
             elif is_xarray(value):
                 raise TypeError(f"{name} must be a DataArray. Name a variable, with data=dataset.")
         super().__init__(columns)
@@ -71,6 +74,8 @@ class Cube(Table):
         if not leads:
             raise TypeError("with a Dataset as data, name the variable to fit, or give a DataArray")
         self._lead = max(leads, key=lambda lead: lead.ndim)
+        # The parts of one object need no aligning, which takes longer than a small fit.
+        self._lined_up = next((o for o in objects if any(a is self._lead for a in o)), [])
         self._core = self._core_dims(dim, x)
         self.sizes = {d: n for d, n in self._lead.sizes.items() if d not in self._core}
         self.length = math.prod(self._lead.sizes[d] for d in self._core)
@@ -147,13 +152,17 @@ class Cube(Table):
         """A DataArray's values on these axes."""
         if strange := [d for d in value.dims if d not in dims]:
             raise ValueError(f"{name} may vary along {dims}, but it has the axis {strange[0]!r}")
+        if not any(value is own for own in self._lined_up):
+            self._check_lined_up(value, name)
+        data = value.variable.transpose(*dims, missing_dims="ignore").data
+        data = data if self.lazy and is_lazy(data) else np.asarray(data)
+        return data[tuple(slice(None) if d in value.dims else None for d in dims)]
+
+    def _check_lined_up(self, value: Any, name: str) -> None:
         try:
             self._xr.align(self._lead, value, join="exact", copy=False)
         except ValueError as error:
             raise ValueError(f"{name} does not line up with the observations: {error}") from None
-        data = value.transpose(*dims, missing_dims="ignore").data
-        data = data if self.lazy and is_lazy(data) else np.asarray(data)
-        return data[tuple(slice(None) if d in value.dims else None for d in dims)]
 
     def _core_dims(self, dim: Any, x: Any) -> tuple:
         """The axes that hold each dataset's observations."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxfit.inputs.arrays import is_traced, numbers
 from jaxfit.inputs.ragged import Ragged
-from jaxfit.inputs.series import as_series, narwhals
+from jaxfit.inputs.series import as_series, make_frame, narwhals, take_rows
 from jaxfit.inputs.tables import Labels, Table, plain
 from jaxfit.labelled.ordering import gather, order_rows
 
@@ -22,18 +22,18 @@ class Groups(Table):
     def __init__(self, data: Any, by: Any, observed: Mapping[str, Any]) -> None:
         super().__init__(data)
         keys = self._keys(by)
-        self._size = len(keys)
+        columns = list(keys.values())
+        self._size, library = len(columns[0]), str(columns[0].implementation)
         if not self._size:
             raise ValueError("there are no datasets to fit: the table has no rows")
-        self._order, self._lengths = order_rows(keys)
-        heads = narwhals().maybe_reset_index(keys[self._first_rows()])
-        blank = np.array([_is_blank(column) for column in heads.iter_columns()])
+        self._order, self._lengths = order_rows(columns)
+        heads = self._heads(keys)
+        blank = np.array([_is_blank(column) for column in heads.values()])
         if blank.any():
-            self._drop_empty_rows(blank, heads.columns, observed)
-            heads = narwhals().maybe_reset_index(heads[np.flatnonzero(~blank.any(axis=0))])
-        library = str(heads.implementation)
+            self._drop_empty_rows(blank, list(keys), observed)
+            heads = self._heads(keys)
         self.legend = replace(
-            self.legend, whole=(len(heads),), keys=heads.to_native(), library=library
+            self.legend, whole=self._lengths.shape, keys=make_frame(heads, library), library=library
         )
 
     def per_point(self, value: Any, name: str) -> Any:
@@ -53,8 +53,8 @@ class Groups(Table):
         values = self._arranged(plain(column), name)
         return column._replace(values=values) if isinstance(column, Labels) else values
 
-    def _keys(self, by: Any) -> Any:
-        """A frame of the key columns."""
+    def _keys(self, by: Any) -> dict[Any, Any]:
+        """The key columns by name, as narwhals' series of one library."""
         import pandas as pd
 
         listed = isinstance(by, list | tuple)
@@ -63,9 +63,7 @@ class Groups(Table):
         several = listed and (np.ndim(by[0]) > 0 or (self._given and self._are_names(by)))
         given = list(by) if several else [by]
         if not isinstance(self._data, Mapping) and all(np.ndim(key) == 0 for key in given):
-            for key in given:
-                self.column(key)
-            return self._data[:, [self.names.index(key) for key in dict.fromkeys(given)]]
+            return {key: self.column(key) for key in given}
         columns = {}
         for place, key in enumerate(given):
             column = self.column(key) if np.ndim(key) == 0 else key
@@ -84,19 +82,22 @@ class Groups(Table):
             library = next(iter(columns.values())).implementation
         else:
             library = self._data.implementation
-        own = {
-            name: narwhals().maybe_reset_index(c) if c.implementation == library else c.to_numpy()
+        return {
+            name: c
+            if c.implementation == library
+            else narwhals().new_series(name, c.to_numpy(), backend=library)
             for name, c in columns.items()
         }
-        return narwhals().from_dict(own, backend=library)
 
     def _are_names(self, by: Sequence) -> bool:
         """Whether a list names columns, and is not itself a key for each row."""
         return len(by) <= len(self.names) or by[0] in self.names
 
-    def _first_rows(self) -> np.ndarray:
+    def _heads(self, keys: Mapping[Any, Any]) -> dict[Any, Any]:
+        """The keys of each group, from its first row."""
         starts = np.cumsum(self._lengths) - self._lengths
-        return starts if self._order is None else self._order[starts]
+        rows = starts if self._order is None else self._order[starts]
+        return {name: take_rows(column.to_native(), rows) for name, column in keys.items()}
 
     def _drop_empty_rows(self, blank: np.ndarray, names: list, observed: Mapping) -> None:
         """A row without a key must hold no observation, as a spreadsheet's empty rows do not."""
@@ -178,8 +179,9 @@ class Groups(Table):
 
 def _is_blank(column: Any) -> np.ndarray:
     """Which keys are missing. Only pandas reads an empty cell of text as a null."""
-    values = column.to_numpy()
-    blank = np.array(column.is_null().to_numpy(), bool)
+    import pandas as pd
+
+    blank = pd.isna(values := np.asarray(column))
     if values.dtype.kind in "OU":
-        return blank | [isinstance(value, str) and not value.strip() for value in values]
-    return blank | (values != values)
+        blank |= [isinstance(value, str) and not value.strip() for value in values]
+    return blank

@@ -1,28 +1,28 @@
 """Putting the rows of a long table in order of their groups, in less time than the fits take."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from jaxfit.batch.runner import cores
+from jaxfit.batch.runner import cores, in_parallel
 from jaxfit.inputs.series import narwhals
 
-# The fewest rows that are worth a thread, and those by which a table's layout is judged.
-_PART, _GLANCE = 1 << 19, 1 << 12
+# The fewest rows that are worth a thread, and a look for runs; and those that the look takes in.
+_PART, _FEW, _GLANCE = 1 << 19, 1 << 16, 1 << 12
 
 
-def order_rows(keys: Any) -> tuple[np.ndarray | None, np.ndarray]:
+def order_rows(keys: list[Any]) -> tuple[np.ndarray | None, np.ndarray]:
     """The rows in order of their groups, or None if they are so already, and the groups' sizes.
 
     Groups are in order of first appearance, and a missing key counts as any other.
     """
-    if _changes(keys.head(_GLANCE)).mean() > 0.25:
+    size = len(keys[0])
+    if size < _FEW or _changes([column.head(_GLANCE) for column in keys]).mean() > 0.25:
         return _sort(_codes(keys))
     # Where the keys come in runs, only the first of each needs looking up.
     starts = np.flatnonzero(_changes(keys))
-    codes, lengths = _codes(keys[starts]), np.diff(starts, append=len(keys))
+    codes, lengths = _codes([column[starts] for column in keys]), np.diff(starts, append=size)
     return (None, lengths) if codes[-1] == len(codes) - 1 else _sort(codes.repeat(lengths))
 
 
@@ -35,18 +35,18 @@ def gather(values: Any, order: np.ndarray) -> Any:
     return found
 
 
-def _changes(keys: Any) -> np.ndarray:
+def _changes(keys: list[Any]) -> np.ndarray:
     """Which rows may have another key than the one before."""
-    changed = np.zeros(len(keys), bool)
+    changed = np.zeros(len(keys[0]), bool)
     changed[0] = True
-    for column in keys.iter_columns():
+    for column in keys:
         changed[1:] |= (column[1:] != column[:-1]).fill_null(True).to_numpy().astype(bool)
     return changed
 
 
-def _codes(keys: Any) -> np.ndarray:
+def _codes(keys: list[Any]) -> np.ndarray:
     """The number of each row's group."""
-    first, *rest = (_numbered(_hashable(column)) for column in keys.iter_columns())
+    first, *rest = (_numbered(_hashable(column)) for column in keys)
     for codes in rest:
         first = _numbered(first * (codes.max() + 1) + codes)
     return first
@@ -56,10 +56,10 @@ def _numbered(column: Any) -> np.ndarray:
     """Each value's place among the distinct ones."""
     import pandas as pd
 
-    column = pd.Series(column, copy=False)
+    column = column if isinstance(column, pd.Series) else pd.Series(column, copy=False)
+    if len(_parts(len(column))) == 1:
+        return pd.factorize(column.array, use_na_sentinel=False)[0]
     parts = _in_parts(lambda rows: column.iloc[rows].factorize(use_na_sentinel=False), len(column))
-    if len(parts) == 1:
-        return parts[0][0]
     distinct = [values for _, values in parts]
     common, _ = distinct[0].append(distinct[1:]).factorize(use_na_sentinel=False)
     renamed = np.split(common, np.cumsum(list(map(len, distinct))))
@@ -121,8 +121,6 @@ def _parts(rows: int) -> list[slice]:
 
 
 def _in_parts(work: Callable[[slice], Any], rows: int) -> list[Any]:
-    """The results for consecutive parts of some rows. NumPy and pandas release the GIL."""
-    if len(parts := _parts(rows)) == 1:
-        return [work(parts[0])]
-    with ThreadPoolExecutor(len(parts), thread_name_prefix="jaxfit") as pool:
-        return list(pool.map(work, parts))
+    """The results for consecutive parts of some rows."""
+    parts = _parts(rows)
+    return in_parallel(work, parts, len(parts))
