@@ -58,9 +58,11 @@ def cases(points: Arrays, counted: bool, block: int | None = 1) -> Draw:
 
         return individuals
 
+    own = {name: array[used.places] for name, array in points.items()}
+
     def rows(rng: Any, count: int) -> Arrays:
-        picks = used.places[used.pick(rng, count, block)]
-        return {name: used.placed(array[picks], array) for name, array in points.items()}
+        picks = used.pick(rng, count, block)
+        return {name: used.placed(own[name].take(picks), a) for name, a in points.items()}
 
     return rows
 

@@ -23,6 +23,8 @@ def wald_intervals(
     xp = namespace(values)
     reach = xp.asarray(critical_value(level, dof), values.dtype)[..., None] * stderr
     with np.errstate(all="ignore"):
+        if set(links) == {"identity"}:
+            return values - reach, values + reach
         # The log scale is the logit scale with the complement held at one.
         logit, plain = (np.array(links) == name for name in ("logit", "identity"))
         # What is not used must stay finite too, or it would spoil a gradient.
@@ -44,6 +46,8 @@ def critical_value(level: float, dof: Any | None) -> Any:
     if dof is None:
         return stdtrit(np.inf, probability)
     if namespace(dof) is np:
+        if np.size(dof) and np.min(dof) == np.max(dof):
+            return np.broadcast_to(stdtrit(float(np.max(dof)), probability), np.shape(dof))
         distinct, which = np.unique(dof, return_inverse=True)
         return stdtrit(distinct.astype(float), probability)[which].reshape(np.shape(dof))
     table = jnp.asarray(stdtrit(np.arange(_TABLE + 1), probability))
