@@ -1,5 +1,6 @@
-"""Closed forms on the host. For a sum or two, handing the data to XLA costs more than the work."""
+"""What NumPy does for samples sooner than XLA would: sorting them, and closed forms."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,31 +12,33 @@ from jaxfit.batch.schedule import Solution
 from jaxfit.distributions.domains import Support
 from jaxfit.distributions.exact import ClosedForm
 from jaxfit.distributions.family import Family
+from jaxfit.distributions.presorted import is_bare, presorted
 from jaxfit.distributions.sample import HostSamples
-from jaxfit.inputs.arrays import namespace
 from jaxfit.solver.status import Status
 
 # The values in a block, which with its few temporaries should stay in the cache.
 _BLOCK = 1 << 18
+_ON_RANKS = ("lmoments", "spacings", "probability_plot", "cdf")
 
 
 def run_samples(job: Job, solution: Solution) -> None:
     """Take a batch of samples through its passes."""
     description: Any = job.description
-    family, sample = description.setting.structure.family, job.data.points.get("sample")
-    bare = description.problem is ClosedForm and len(job.data.points) == 1 and not family.trials
-    if (
-        bare
-        and family.identity == family.name
-        and isinstance(sample, Rows)
-        and namespace(sample.array) is np
-    ):
-        size = max(_BLOCK // job.width, 1)
-        blocks = [slice(at, min(at + size, job.count)) for at in range(0, job.count, size)]
-        in_parallel(
-            lambda rows: _settle(family, sample.take(rows), rows, solution), blocks, cores()
-        )
+    setting, points = description.setting, job.data.points
+    family = setting.structure.family
+    if is_bare(points) and setting.method in _ON_RANKS:
+        job = replace(job, data=job.data._replace(points=presorted(points)))
+    elif is_bare(points) and description.problem is ClosedForm and family.identity == family.name:
+        _settle_all(family, points["sample"], job, solution)
     solution.run(job)
+
+
+def _settle_all(family: Family, sample: Any, job: Job, solution: Solution) -> None:
+    if family.trials or not isinstance(sample, Rows):
+        return
+    size = max(_BLOCK // job.width, 1)
+    blocks = [slice(first, min(first + size, job.count)) for first in range(0, job.count, size)]
+    in_parallel(lambda rows: _settle(family, sample.take(rows), rows, solution), blocks, cores())
 
 
 class _WithGaps(HostSamples):

@@ -7,12 +7,11 @@ import numpy as np
 from jaxfit.batch.progress import Progress
 from jaxfit.distributions.setting import Setting
 from jaxfit.inference.bootstrap import check_count
-from jaxfit.inference.empirical import Measure
+from jaxfit.inference.distances import distances
 from jaxfit.inference.frequencies import frequencies
 from jaxfit.inference.replicates import choose_kind, fit_replicates, plans
 from jaxfit.inference.source import Source
 from jaxfit.inputs.datasets import Datasets
-from jaxfit.inputs.mapping import map_datasets
 from jaxfit.inputs.options import entropy_of
 from jaxfit.solver.status import Status
 
@@ -42,8 +41,9 @@ def bootstrap_pvalues(
 
 
 def _statistics(setting: Setting, datasets: Datasets, values: np.ndarray) -> np.ndarray:
+    found: Any
     if setting.structure.family.values.discrete:
         found = frequencies(setting, datasets, values, None)
     else:
-        found = map_datasets(Measure(setting), datasets, values, paddable=False)[0]
+        found = distances(setting, datasets, values, paddable=False)[0]
     return np.stack([getattr(found, name) for name in statistic_names(setting)], axis=-1)
