@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 
 _user: list[int] = []
-"""The process in which a fit first ran."""
+"""The process in which JAX was first seen to run."""
 
 
 def cache_compilations(folder: str | os.PathLike) -> None:
@@ -24,7 +24,23 @@ def refuse_after_fork() -> None:
     _user[:] = _user or [os.getpid()]
     if _user != [os.getpid()]:
         raise RuntimeError(
-            "jaxfit cannot run in a process that was forked after it had been used. Pass the whole "
-            "batch in one call, which uses every core, or start workers with "
+            "jaxfit cannot run in a process that was forked after JAX had been used. Pass the "
+            "whole batch in one call, which uses every core, or start workers with "
             'multiprocessing.get_context("spawn").'
         )
+
+
+def _before_fork() -> None:
+    """Note any use of JAX by other code. Its one public sign is that this option is then fixed."""
+    option = "jax_num_cpu_devices"
+    count = getattr(jax.config, option)
+    try:
+        jax.config.update(option, abs(count) + 1)
+    except RuntimeError:
+        _user[:] = _user or [os.getpid()]
+    else:
+        jax.config.update(option, count)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork)

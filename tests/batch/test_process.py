@@ -13,35 +13,47 @@ from support import START, X, peak, peaks
 import jaxfit as jf
 
 SCRIPT = """
-import os, sys, jax, jaxfit as jf
+import os, signal, sys, jax, jaxfit as jf
+
+def constant():
+    return jf.fit_curve("constant", [0, 1, 2], [1, 2, 6])
+
+def in_child(*uses):
+    if not os.fork():
+        signal.alarm(100)
+        for use in uses:
+            try:
+                use()
+                print("ran", flush=True)
+            except RuntimeError as error:
+                print("refused" if "forked" in str(error) else error, flush=True)
+        os._exit(0)
+    os.wait()
 
 events = []
 jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
 jf.cache_compilations(sys.argv[1])
-fit = jf.fit_curve("constant", [0, 1, 2], [1, 2, 6])
+in_child(lambda: jf.distribution("exponential", rate=1).quantile(0.5))
+assert jax.config.jax_num_cpu_devices == -1
+jax.devices()
+in_child(constant)
+fit = constant()
 assert abs(fit.params["C"] - 3) < 1e-9
-print(any(event.endswith("cache_hits") for event in events), flush=True)
-if not os.fork():
-    for use in (
-        lambda: jf.fit_curve("constant", [0, 1, 2], [1, 2, 6]),
-        lambda: jf.curve_fit(lambda x, a: a * x, [0, 1, 2], [1, 2, 6]),
-        lambda: jf.distribution("exponential", rate=1).quantile(0.5),
-        lambda: fit.predict([3, 4]),
-    ):
-        try:
-            use()
-        except RuntimeError as error:
-            print(error, flush=True)
-    os._exit(0)
-os.wait()
+in_child(
+    constant,
+    lambda: jf.curve_fit(lambda x, a: a * x, [0, 1, 2], [1, 2, 6]),
+    lambda: jf.distribution("exponential", rate=1).quantile(0.5),
+    lambda: fit.predict([3, 4]),
+)
+print(any(event.endswith("cache_hits") for event in events))
 """
 
 
-def test_a_later_process_finds_the_cache_and_a_forked_one_is_refused(tmp_path):
+def test_a_later_process_finds_the_cache_and_one_forked_after_jax_ran_is_refused(tmp_path):
     command = [sys.executable, "-c", SCRIPT, str(tmp_path)]
-    first, second = (subprocess.check_output(command, text=True, timeout=120) for _ in range(2))
-    assert (first.split()[0], second.split()[0]) == ("False", "True")
-    assert first.count("forked") == 4
+    for cached in ("False", "True"):
+        words = subprocess.check_output(command, text=True, timeout=300).split()
+        assert words == ["ran", *["refused"] * 5, cached]
 
 
 ARRIVAL = """
