@@ -3,6 +3,7 @@
 import math
 import operator
 import re
+import threading
 import warnings
 from dataclasses import dataclass, field
 from functools import partial, reduce
@@ -20,6 +21,8 @@ from jaxfit.inputs.tables import Labels, Table, plain
 from jaxfit.inputs.text import explain_text, is_misread
 
 INTERCEPT = "Intercept"
+# The warnings filters belong to the whole process, so one thread at a time may change them.
+_FILTERS = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -177,7 +180,7 @@ class _Encoding:
         products = [":".join(f.transform.format(names[f]) for f in t) or "1" for t in self.terms]
         maker = self._spec or Formula(" + ".join(["0", *products]))
         # formulaic would only warn of a value outside a list of levels, and code it as the first.
-        with warnings.catch_warnings(action="error", category=DataMismatchWarning):
+        with _FILTERS, warnings.catch_warnings(action="error", category=DataMismatchWarning):
             matrix = maker.get_model_matrix(frame, context={}, output="numpy", na_action="ignore")
         self._spec = matrix.model_spec
         return np.asarray(matrix)
