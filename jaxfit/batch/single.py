@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxfit.batch.job import Advance, Description
 from jaxfit.batch.tiles import Kernel
@@ -25,15 +26,16 @@ class _Packing:
         leaves, self._structure = jax.tree.flatten(arrays)
         ends = np.cumsum([0, *(leaf.size for leaf in leaves)]).tolist()
         self._places = [
-            (slice(*span), leaf.shape, leaf.dtype)
-            for leaf, *span in zip(leaves, ends, ends[1:], strict=False)
+            (slice(*span), leaf.shape) for leaf, *span in zip(leaves, ends, ends[1:], strict=False)
         ]
+        self._others = [(i, a.dtype) for i, a in enumerate(leaves) if a.dtype.kind != "f"]
         self.size = ends[-1]
 
     def unpack(self, vector: Any, *batch: int) -> Any:
-        return self._structure.unflatten(
-            [vector[at].reshape(batch + shape).astype(kind) for at, shape, kind in self._places]
-        )
+        parts = [vector[at].reshape(batch + shape) for at, shape in self._places]
+        for index, kind in self._others:
+            parts[index] = parts[index].astype(kind)
+        return self._structure.unflatten(parts)
 
 
 class Single:
@@ -52,22 +54,31 @@ class Single:
         # The last field of a state names the next pass.
         while (which := int(vector[-1])) != Pass.DONE and which not in skip:
             kernel, packing = self._passes.get(which) or self._compile(Pass(which))
-            packed = np.asarray(kernel(data, vector))
+            packed = np.array(kernel(data, vector))
             vector = packed[: self._state.size]
             report |= packing.unpack(packed[self._state.size :], 1)
         return self._state.unpack(vector, 1), report
 
     def _compile(self, which: Pass) -> tuple[Any, _Packing]:
-        packings = []
+        packings, plan = [], self._description.plan
+        # A guess is always followed by a descent, so one call does for both.
+        joined = plan.first == Pass.GUESS and which in (Pass.GUESS, plan.descent)
+
+        def guess(data: Any, state: State) -> State:
+            return Advance(Pass.GUESS, self._description)(data, state)[0]
 
         def step(data: Any, vector: jax.Array) -> jax.Array:
-            after = Advance(which, self._description)(data, self._state.unpack(vector))
+            state = self._state.unpack(vector)
+            if joined:
+                state = lax.cond(state.next == Pass.GUESS, guess, lambda _, s: s, data, state)
+            after = Advance(plan.descent if joined else which, self._description)(data, state)
             packings.append(_Packing(after[1]))
             return jnp.concatenate(jax.tree.leaves(after), axis=None, dtype=self._dtype)
 
         shapes = self._data, jax.ShapeDtypeStruct((self._state.size,), self._dtype)
-        self._passes[which] = Kernel(step, shapes, self._device).on(self._device), packings[0]
-        return self._passes[which]
+        compiled = Kernel(step, shapes, self._device).on(self._device), packings[0]
+        self._passes |= dict.fromkeys((Pass.GUESS, plan.descent) if joined else (which,), compiled)
+        return compiled
 
 
 def single_for(description: Description, data: Any, state: State, device: Any) -> Single:

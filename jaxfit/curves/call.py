@@ -46,7 +46,6 @@ def curve_job(
         started=parameters.started,
         missing=parameters.missing,
     )
-    x = group.points[predictors[0]]
     if setting.guesses:
         if search is False and not formula.builtin:
             names = [
@@ -64,8 +63,7 @@ def curve_job(
         )
         shares &= parameters.fixed.ndim == 1 and not setting.started
         shares &= parameters.box is None or all(end.ndim == 1 for end in parameters.box)
-        # Several predictors have no order, and the caller's is as good as any.
-        setting = replace(setting, ascending=len(predictors) > 1 or _ascends(x), shared=shares)
+        setting = replace(setting, ascending=ascends(group.points, predictors), shared=shares)
     description = CurveFit(setting, parameters.box is not None, search)
     y = datasets.arrays["y"]
     if (
@@ -90,7 +88,11 @@ def predictor_names(arrays: Mapping[str, Any]) -> tuple[str, ...]:
     return tuple(name for name in arrays if name not in ("y", "sigma", "weights"))
 
 
-def _ascends(x: Any) -> bool:
+def ascends(points: Mapping[str, Any], predictors: tuple[str, ...]) -> bool:
+    """Whether x is known to need no sorting. For several, the caller's order is as good as any."""
+    if len(predictors) > 1:
+        return True
+    x = points[predictors[0]]
     array = x.array if isinstance(x, Rows) else x
     if is_traced(array):
         return False

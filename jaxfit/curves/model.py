@@ -4,16 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 
 from jaxfit.curves.builtin import BUILTINS
 from jaxfit.expressions.parser import MAX_LENGTH, parse
 from jaxfit.expressions.program import Traced, trace
-from jaxfit.expressions.user import UserFunction, flatten, trace_user
+from jaxfit.expressions.user import Example, UserFunction, flatten, trace_user
 from jaxfit.inputs.datasets import Keys
 from jaxfit.inputs.options import not_among
 from jaxfit.inputs.parameters import names_of
@@ -83,11 +83,11 @@ class Formula:
     terms: tuple[_Term, ...]
     keys: Keys
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple({outer: None for term in self.terms for _, outer in term.names if outer})
 
-    @property
+    @cached_property
     def builtin(self) -> str | None:
         """The name of the built-in model, if it is just one."""
         source = self.terms[0].source
@@ -112,10 +112,10 @@ class Formula:
         first, *rest = (term(x, values) for term in self.terms)
         return sum(rest, first)
 
-    def trace(self, length: int, example: list[np.ndarray] | None = None) -> Traced:
+    def trace(self, length: int, example: Example = lambda: None) -> Traced:
         """The program for datasets of a length, in the present precision."""
         if all(isinstance(term.source, str) for term in self.terms):
-            return _trace_text(self, jnp.result_type(float))
+            return _trace_text(self, jax.enable_x64.value)
         users = [term.source for term in self.terms if isinstance(term.source, UserFunction)]
         traced = trace_user(self, users, self.keys, len(self.names), length, example)
         if traced.shape not in ((), (1,), (length,)):
@@ -127,13 +127,23 @@ class Formula:
 
 
 @lru_cache(maxsize=256)
-def _trace_text(formula: Formula, dtype: Any) -> Traced:
+def _trace_text(formula: Formula, double: bool) -> Traced:
     return trace(flatten(formula, formula.keys), len(formula.keys or "x"), len(formula.names), None)
 
 
 def resolve(model: ModelLike, keys: Keys, start: Any, fixed: Any) -> Formula:
     """Name the parameters of a model for these predictors."""
-    model = Model(model)
+    if isinstance(model, str):
+        return _resolve_text(model, keys)
+    return _resolve(Model(model), keys, start, fixed)
+
+
+@lru_cache(maxsize=256)
+def _resolve_text(text: str, keys: Keys) -> Formula:
+    return _resolve(Model(text), keys, None, None)
+
+
+def _resolve(model: Model, keys: Keys, start: Any, fixed: Any) -> Formula:
     known = {
         i: BUILTINS[t] for i, t in enumerate(model.terms) if isinstance(t, str) and t in BUILTINS
     }

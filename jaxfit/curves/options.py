@@ -1,5 +1,6 @@
 """Checking the options of a curve fit that say how residuals count."""
 
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from jaxfit.inputs.datasets import Datasets
 from jaxfit.inputs.options import choose
 
 _WEIGHTINGS = {"1/y": 1, "1/y^2": 2, "1/y**2": 2}
+_DEFAULTS = None, None, False, None, "additive", "squared", None, None, None
 
 
 class Noise(NamedTuple):
@@ -32,8 +34,14 @@ class Noise(NamedTuple):
         named = isinstance(self.weights, str)
         return _WEIGHTINGS[choose("weights", self.weights, _WEIGHTINGS)] if named else 0
 
+    @property
+    def _is_usual(self) -> bool:
+        return all(map(operator.is_, self, _DEFAULTS))
+
     def bare(self) -> "Noise":
         """The options without their arrays, which are with the data or among the `extras`."""
+        if self._is_usual:
+            return self
         weights = self.weights if self.y_power else None
         return self._replace(
             sigma=None, covariance=None, weights=weights, loss_scale=None, tau=None
@@ -41,6 +49,8 @@ class Noise(NamedTuple):
 
     def check(self) -> None:
         """Raise for an unknown choice, or for options that contradict each other."""
+        if self._is_usual:
+            return
         choose("loss", self.loss, ("squared", *QUANTILE_LOSSES, *ROBUST))
         choose("errors", self.errors, ("additive", "log", "poisson"))
         choose("stderr", self.stderr, (None, "hessian", "sandwich"))

@@ -1,6 +1,6 @@
 """A function of observations and parameters, traced once and made ready for fitting.
 
-The function is traced anew on every call and compiled code is keyed on the trace, so a function
+The function is run anew on every call and compiled code is keyed on what it did, so a function
 whose closed-over values have changed is never answered from a stale compilation.
 """
 

@@ -3,7 +3,7 @@
 import dis
 import pickle
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
 from types import CodeType
 from typing import Any
@@ -15,6 +15,10 @@ from jax import errors
 
 from jaxfit.expressions.bridge import UnsupportedError, call_bridged
 from jaxfit.expressions.program import Program, Traced, trace
+from jaxfit.expressions.tape import Tape, record
+
+Example = Callable[[], list[np.ndarray] | None]
+"""Gives the arrays of one dataset, if there is one, to check a trace on."""
 
 _ADVICE: dict[type[Exception], str] = {
     errors.TracerBoolConversionError: (
@@ -41,6 +45,8 @@ _ADVICE: dict[type[Exception], str] = {
         "jax.experimental.ode.odeint"
     ),
 }
+# The points at which a pointwise function is compared with its trace.
+_CHECKED = 64
 _TYPE_TESTS = ("isinstance", "type", "isscalar")
 _LIBRARIES = ("/jax/", "/jaxfit/", "/numpy/", "/scipy/")
 
@@ -94,27 +100,54 @@ def trace_user(
     keys: tuple[str, ...] | None,
     params: int,
     length: int,
-    example: list[np.ndarray] | None = None,
+    example: Example = lambda: None,
     packed: bool = False,
 ) -> Traced:
-    """Trace `function(data, *params)`, which calls the `users`. With `keys` the data are a dict.
-
-    `example` holds the arrays of one dataset, to check the trace on.
-    """
-    flat = flatten(function, keys)
-    traced = trace(flat, len(keys or "x"), params, length, packed)
+    """Trace `function(data, *params)`, which calls the `users`. With `keys` the data are a dict."""
+    flat, inputs = flatten(function, keys), len(keys or "x")
+    tape = None if packed else record(flat, inputs + params)
+    if tape and not tape.whole:
+        # It would hide from a tracer, too, that it needs the bridge.
+        for user in users:
+            user.bridged = True
+    elif tape:
+        known = _known(tape, inputs, params, jax.enable_x64.value)
+        if not known:
+            if taped := _trace_tape(tape, inputs, params):
+                _check(flat, taped, params, length, example)
+            known.append(taped)
+        if known[0]:
+            return Traced(known[0].program, known[0].consts, (length,) * len(known[0].shape))
+    traced = trace(flat, inputs, params, length, packed)
     concrete = not any(isinstance(const, jax.core.Tracer) for const in traced.consts)
     if concrete and traced.shape in ((), (length,)) and any(user.may_differ for user in users):
-        size = min(length, 64) if traced.program.pointwise else length
-        # Near one, most models are finite for any parameters. The real data reach their branches.
-        _compare_with_numpy(
-            flat, traced, params, np.linspace([0.5] * traced.program.inputs, 1.5, size).T
-        )
-        if example is not None and len(example[0]) == length:
-            _compare_with_numpy(
-                flat, traced, params, np.array(example)[:, np.arange(size) * length // size]
-            )
+        _check(flat, traced, params, length, example)
     return traced
+
+
+@lru_cache(maxsize=256)
+def _known(*key: Hashable) -> list[Traced | None]:
+    """A place for the trace of a tape, once it has been checked."""
+    return []
+
+
+def _trace_tape(tape: Tape, inputs: int, params: int) -> Traced | None:
+    """Its program for any length, if it has one."""
+    try:
+        traced = trace(tape.replay, inputs, params, _CHECKED)
+    except (TypeError, ValueError):
+        return None  # The function's own trace can say which line is the cause.
+    return traced if traced.program.pointwise else None
+
+
+def _check(function: Callable, traced: Traced, params: int, length: int, example: Example) -> None:
+    size = _CHECKED if traced.program.pointwise else length
+    # Near one, most models are finite for any parameters. The real data reach their branches.
+    near_one = np.linspace([0.5] * traced.program.inputs, 1.5, size).T
+    _compare_with_numpy(function, traced, params, near_one)
+    if (real := example()) is not None and len(real[0]) == length:
+        picked = np.arange(size) * length // size
+        _compare_with_numpy(function, traced, params, np.array([array[picked] for array in real]))
 
 
 def flatten(function: Callable, keys: tuple[str, ...] | None) -> Callable:

@@ -1,7 +1,6 @@
 """`fit_curve`."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from jaxfit.curves.builtin import BUILTINS
@@ -11,13 +10,16 @@ from jaxfit.curves.options import Noise
 from jaxfit.curves.robust import ROBUST
 from jaxfit.expressions.parser import parse
 from jaxfit.fit.finish import finish
-from jaxfit.inference.kind import Kind, curve_task
+from jaxfit.fit.request import Request
+from jaxfit.fit.small import solve_small
+from jaxfit.inference.estimates import Estimates
+from jaxfit.inference.kind import Kind
 from jaxfit.inference.solve import solve
-from jaxfit.inference.tuning import read_tuning
+from jaxfit.inference.tuning import Tuning, read_tuning
 from jaxfit.inputs.arrays import namespace
 from jaxfit.inputs.datasets import label_arrays, read_datasets
-from jaxfit.inputs.options import choose
-from jaxfit.inputs.parameters import ByName, read_parameters
+from jaxfit.inputs.options import choose, read_dtype
+from jaxfit.inputs.parameters import ByName, Parameters
 from jaxfit.labelled.call import labelled
 from jaxfit.result import Fit
 
@@ -96,37 +98,38 @@ def fit_curve(
     arrays = {**predictors, "y": y, "sigma": sigma, "weights": None if noise.y_power else weights}
     datasets = read_datasets(arrays, "y")
     extras = noise.extras(datasets)
-    trace = partial(formula.trace, example=datasets.example(predictors))
-
-    def solve_with(noise: Noise, start: ByName, search: bool | None) -> tuple:
-        parameters = read_parameters(
-            formula.names, datasets.shape, start, bounds, fixed, formula.limits
-        )
-        task = curve_task(formula, trace, noise, search, datasets, parameters, extras)
-        estimates, traced, tuned = solve(task._replace(tuning=tuning), dtype, progress)
-        curve = FittedCurve(
-            formula,
-            traced,
-            max(datasets.longest, 1),
-            estimates.values.dtype,
-            "centred" in estimates.statistics,
-        )
-        kind = Kind(formula.title, parameters.layout, curve, noise.bare(), tuning=tuned)
-        return estimates, kind, parameters
-
+    request = Request(
+        formula, datasets, tuple(predictors), noise, extras, search, start, bounds, fixed
+    )
     if loss in ROBUST and ROBUST[loss].redescends:
         # From a rough start, such a loss would take a whole peak for outliers. Huber's does not.
-        pilot, *_ = solve_with(noise._replace(loss="huber", stderr=None), start, search)
-        start = dict(
-            zip(formula.names, namespace(pilot.values).moveaxis(pilot.values, -1, 0), strict=True)
-        )
-        search = None if search else search
-    estimates, kind, parameters = solve_with(noise, start, search)
+        gentle = request._replace(noise=noise._replace(loss="huber", stderr=None))
+        pilot = _solve(gentle, tuning, dtype, progress)[1].values
+        start = dict(zip(formula.names, namespace(pilot).moveaxis(pilot, -1, 0), strict=True))
+        request = request._replace(start=start, search=None if search else search)
+    kind, estimates, parameters = _solve(request, tuning, dtype, progress)
     return finish(kind, estimates, datasets, parameters, extras, data)
+
+
+def _solve(
+    request: Request, tuning: Tuning | None, dtype: Any, progress: bool | None
+) -> tuple[Kind, Estimates, Parameters]:
+    if tuning is None and progress is None and (found := solve_small(request, read_dtype(dtype))):
+        estimates, traced, parameters = found
+    else:
+        task = request.task()._replace(tuning=tuning)
+        (estimates, traced, tuning), parameters = solve(task, dtype, progress), task.parameters
+    formula, length = request.formula, max(request.datasets.longest, 1)
+    centred = "centred" in estimates.statistics
+    curve = FittedCurve(formula, traced, length, estimates.values.dtype, centred)
+    kind = Kind(formula.title, parameters.layout, curve, request.noise.bare(), tuning=tuning)
+    return kind, estimates, parameters
 
 
 def _as_written(model: ModelLike, x: Any, column: str | None) -> Any:
     """x under the name of its column, if that is what an expression calls it."""
+    if not column:
+        return x
     texts = [t for t in Model(model).terms if isinstance(t, str) and t not in BUILTINS]
-    names = {name for text in texts for name in parse(text).names} if column else set()
+    names = {name for text in texts for name in parse(text).names}
     return {column: x} if column in names and "x" not in names else x

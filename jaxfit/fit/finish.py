@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from jaxfit.inference.estimates import Estimates
 from jaxfit.inference.kind import Kind
 from jaxfit.inputs.arrays import is_traced
@@ -23,7 +25,8 @@ def finish(
     table = table or Table(None)
     bounds = parameters.box._asdict() if parameters.box else {}
     kept = keep(datasets, {**bounds, **(extras or {})})
-    fit = Fit(kind, estimates, kept, _labels=replace(table.legend, whole=datasets.shape))
-    if table.warns and not is_traced(estimates):
+    legend = replace(table.legend, whole=datasets.shape) if datasets.shape else table.legend
+    fit = Fit(kind, estimates, kept, _labels=legend)
+    if table.warns and not is_traced(estimates.status) and np.count_nonzero(~fit.ok):
         fit._warn_of_failures(4)
     return fit

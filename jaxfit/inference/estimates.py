@@ -1,6 +1,6 @@
 """The estimates of a batch, as the user sees them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -22,6 +22,12 @@ class Estimates(NamedTuple):
     iterations: Any
     statistics: dict[str, Any]
 
+    def map(self, function: Callable[[Any], Any]) -> "Estimates":
+        """As `jax.tree.map`, in a quarter of the time."""
+        parts: list[Any] = [function(array) for array in self[:-1]]
+        parts.append({name: function(array) for name, array in self.statistics.items()})
+        return Estimates(*parts)
+
 
 def collect(
     parts: Sequence[tuple[Any, State, Report]],
@@ -41,9 +47,9 @@ def collect(
     found = Estimates(
         values, report["stderr"], report["cov"], state.status, state.iterations, statistics
     )
-    if xp is not np or state.status.max() > Status.AT_BOUND.value:
+    if xp is not np or np.count_nonzero(state.status > Status.AT_BOUND.value):
         found = _blank(found, state, xp)
-    found = jax.tree.map(lambda array: array.reshape(shape + array.shape[1:]), found)
+    found = found.map(lambda array: array.reshape(shape + array.shape[1:]))
     return _with_fixed(found, parameters, xp) if parameters.layout.fixed else found
 
 

@@ -17,11 +17,21 @@ def is_traced(*values: Any) -> bool:
 
 def namespace(*values: Any) -> Any:
     """jax.numpy if any value is a JAX array, else NumPy."""
-    return jnp if any(isinstance(value, jax.Array) for value in values) else np
+    for value in values:
+        if type(value) is not np.ndarray and isinstance(value, jax.Array):
+            return jnp
+    return np
+
+
+def is_plain(value: Any) -> bool:
+    """Whether this is a NumPy array of real numbers already, as most arguments are."""
+    return type(value) is np.ndarray and value.dtype.kind in "biuf"
 
 
 def numbers(value: Any, name: str) -> Any:
     """An array of real numbers with NaN for what is missing. NumPy input is not copied."""
+    if is_plain(value):
+        return value
     value = unwrapped(value, name)
     if isinstance(value, jax.core.Tracer):
         array: Any = value
@@ -43,7 +53,7 @@ def numbers(value: Any, name: str) -> Any:
 
 def numbers_or_ragged(value: Any, name: str) -> Any:
     """As `numbers`, but a sequence of vectors of unequal lengths becomes a `Ragged`."""
-    if isinstance(value, Ragged):
+    if is_plain(value) or isinstance(value, Ragged):
         return value
     value = unwrapped(value, name)
     if isinstance(value, np.ndarray) and value.dtype == object and value.ndim == 1:
@@ -77,6 +87,8 @@ def check_mask(flags: Any, observed: Any, name: str) -> None:
 
 def broadcasts_to(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
     """Whether a shape broadcasts to another without enlarging it."""
+    if shape == target:
+        return True
     pairs = zip(shape[::-1], target[::-1], strict=False)
     return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
 

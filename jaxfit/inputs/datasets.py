@@ -11,7 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfit.batch.rows import Rows, bucket, pad
-from jaxfit.inputs.arrays import Ragged, broadcasts_to, is_traced, namespace, numbers_or_ragged
+from jaxfit.inputs.arrays import (
+    Ragged,
+    broadcasts_to,
+    is_plain,
+    is_traced,
+    namespace,
+    numbers_or_ragged,
+)
 
 # A ragged batch is padded a piece at a time, each of about this many observations.
 _PIECE = 1 << 23
@@ -53,7 +60,7 @@ class Datasets:
 
     @property
     def longest(self) -> int:
-        return int(self.lengths.max(initial=0))
+        return int(self.lengths.max(initial=0) if self.ragged else self.lengths)
 
     def only(self, names: Iterable[str]) -> "Datasets":
         """The batch with just some of its arrays."""
@@ -97,11 +104,7 @@ class Datasets:
         If `snug`, a small batch is padded no more than a large one, which vmap may make of it.
         """
         if not self.ragged:
-            width = (
-                bucket(self.longest, sys.maxsize if snug else self.count)
-                if paddable
-                else max(self.longest, 1)
-            )
+            width = self.width(paddable, snug)
             points = {name: self._dense(a, width, dtype) for name, a in self.arrays.items()}
             yield Group(None, self.count, width, points)
             return
@@ -114,6 +117,11 @@ class Datasets:
             for piece in np.split(rows, range(size, len(rows), size)):
                 points = {k: self._padded(a, piece, width, dtype) for k, a in self.arrays.items()}
                 yield Group(piece, len(piece), width, points)
+
+    def width(self, paddable: bool, snug: bool = False) -> int:
+        """The length to which `groups` pads a dense batch."""
+        count = sys.maxsize if snug else self.count
+        return bucket(self.longest, count) if paddable else max(self.longest, 1)
 
     def _dense(self, array: Any, width: int, dtype: Any) -> Any:
         xp, length = namespace(array), self.longest
@@ -148,7 +156,7 @@ def label_arrays(value: Any, name: str) -> tuple[Keys, dict[str, Any]]:
 def read_datasets(values: Mapping[str, Any], lead: str | None) -> Datasets:
     """Check that all the values fit the shape of the `lead` one, or with None, each other's."""
     arrays = {
-        name: value if _is_remote(value) else numbers_or_ragged(value, name)
+        name: value if is_plain(value) or _is_remote(value) else numbers_or_ragged(value, name)
         for name, value in values.items()
         if value is not None
     }

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -52,10 +52,9 @@ def keep(datasets: Datasets, constants: Mapping[str, Any]) -> Kept:
         elif values.nbytes > _COPIED_BYTES:
             arrays[name], checksums[name] = array, _checksum(values)
         else:
-            arrays[name] = each_value(lambda values: values.copy(), array)
-    return Kept(
-        replace(datasets, arrays=arrays), checksums, {k: a.copy() for k, a in constants.items()}
-    )
+            arrays[name] = each_value(np.ndarray.copy, array)
+    copies = {name: array.copy() for name, array in constants.items()}
+    return Kept(Datasets(arrays, datasets.shape, datasets.lengths), checksums, copies)
 
 
 def _checksum(array: np.ndarray) -> list[int]:

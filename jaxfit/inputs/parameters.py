@@ -208,7 +208,7 @@ def _gaps(values: Any) -> np.ndarray:
 
 def refuse(wrong: Any, problem: str, each: str = "dataset") -> None:
     """Raise if a condition holds for any dataset. Under a trace it cannot be known."""
-    if namespace(wrong) is np and np.any(wrong):
+    if namespace(wrong) is np and np.count_nonzero(wrong):
         where = f" for {each} {np.argwhere(wrong)[0].tolist()}" if np.ndim(wrong) else ""
         raise ValueError(problem + where)
 

@@ -1,9 +1,12 @@
 """The arguments of the public calls that hold arrays, by what their axes mean."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from jaxfit.distributions.observations import Intervals
+from jaxfit.inputs.arrays import is_plain
 
 Change = Callable[[Any, str], Any]
 """It takes a value, and the name that errors call it by."""
@@ -12,6 +15,8 @@ OBSERVED = ("y", "sample", "observations")
 _PER_POINT = (*OBSERVED, "x", "sigma", "weights", "right_censored", "left_censored", "trials")
 _PER_DATASET = ("start", "fixed", "tau", "loss_scale")
 _DICTS = ("x", "observations", "start", "fixed", "bounds")
+_ARRAYS = {*_PER_POINT, *_PER_DATASET, "bounds", "truncate"}
+_NUMBERS = {float, int, bool, np.float64, type(None)}
 
 
 def map_arrays(arguments: Mapping[str, Any], per_point: Change, per_dataset: Change) -> dict:
@@ -35,6 +40,23 @@ def observed(arguments: Mapping[str, Any]) -> dict[str, Any]:
     for name in OBSERVED:
         _each(lambda value, name: found.setdefault(name, value), arguments.get(name), name)
     return found
+
+
+def are_plain(arrays: Iterable[Any], keywords: Mapping[str, Any]) -> bool:
+    """Whether a call has only numbers and NumPy arrays of them, so that nothing is looked up."""
+    if "data" in keywords or "by" in keywords or "dim" in keywords:
+        return False
+    return _are_numbers([*arrays, *(keywords[name] for name in _ARRAYS.intersection(keywords))])
+
+
+def _are_numbers(values: Iterable[Any]) -> bool:
+    for value in values:
+        kind = type(value)
+        if kind in _NUMBERS or is_plain(value):
+            continue
+        if kind not in (dict, tuple) or not _are_numbers(value.values() if kind is dict else value):
+            return False
+    return True
 
 
 def _each(change: Change, value: Any, name: str) -> Any:

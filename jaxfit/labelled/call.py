@@ -10,13 +10,15 @@ from jaxfit.inference.solve import UnfitError
 from jaxfit.inputs.options import check_keywords
 from jaxfit.inputs.tables import Table
 from jaxfit.inputs.times import Clock
-from jaxfit.labelled.arguments import map_arrays, observed
+from jaxfit.labelled.arguments import are_plain, map_arrays, observed
 from jaxfit.labelled.cubes import POINTS, Cube, is_lazy, is_xarray, with_named_axes
 from jaxfit.labelled.groups import Groups
 from jaxfit.labelled.lazy import fit_lazily
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_NO_TABLE = Table(None)
 
 
 def labelled(function: Callable[P, R]) -> Callable[P, R]:
@@ -30,6 +32,8 @@ def labelled(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def call(*args: P.args, **keywords: P.kwargs) -> Any:
         check_keywords(function.__name__, keywords, signature.parameters)
+        if are_plain(args[1:], keywords):
+            return function(*args, **keywords, data=_NO_TABLE)  # type: ignore[arg-type]
         arguments: Any = signature.bind(*args, **keywords).arguments
         data, by, dim = (arguments.pop(name, None) for name in ("data", "by", "dim"))
         if not is_xarray(data) and any(map(is_lazy, observed(arguments).values())):

@@ -32,7 +32,7 @@ class Estimated:
     def __post_init__(self) -> None:
         for array in jax.tree.leaves(self._estimates):
             if isinstance(array, np.ndarray):
-                array.flags.writeable = False
+                array.setflags(write=False)
 
     @property
     def names(self) -> tuple[str, ...]:

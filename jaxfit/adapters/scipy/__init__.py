@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxfit.adapters.scipy.covariance import covariance_of, factors_of, residuals_of
 from jaxfit.adapters.scipy.data import read_data
-from jaxfit.adapters.scipy.options import Options, read_options
+from jaxfit.adapters.scipy.options import OPEN, Options, read_options
 from jaxfit.adapters.scipy.solve import Outcome, solve
 from jaxfit.report.text import failures
 from jaxfit.solver.status import Status
@@ -26,7 +26,7 @@ def curve_fit(
     sigma: Any = None,
     absolute_sigma: bool = False,
     check_finite: bool | None = None,
-    bounds: Any = (-np.inf, np.inf),
+    bounds: Any = OPEN,
     method: str | None = None,
     jac: Any = None,
     *,

@@ -26,8 +26,8 @@ def covariance_of(outcome: Outcome, data: Data, options: Options, absolute: bool
     """Infinite where there is none, and NaN where there is no fit."""
     fit, status = outcome.fit, outcome.status
     pcov, cost = np.array(fit.cov), np.array(fit.objective)
-    redone = status <= Status.AT_BOUND if options.loss else status == Status.AT_BOUND
-    for index, own, part in _blocks(redone, fit, data):
+    redone = status <= Status.AT_BOUND if options.loss else status == Status.AT_BOUND.value
+    for index, own, part in _blocks(redone, fit, data) if redone.any() else ():
         pcov[index], cost[index] = _linearized(own, part, options.loss)
     if not absolute:
         count = data.length if data.counted is True else data.counted.sum(axis=-1)

@@ -11,6 +11,7 @@ from jaxfit.inputs.arrays import broadcasts_to, is_traced, numbers
 from jaxfit.inputs.options import choose, not_among
 from jaxfit.inputs.parameters import refuse
 
+OPEN = -np.inf, np.inf
 _COMMON = ("ftol", "xtol", "gtol", "maxfev")
 _OF_LM = (*_COMMON, "col_deriv", "epsfcn", "factor", "diag")
 _OF_THE_OTHERS = (
@@ -66,11 +67,11 @@ def read_options(
     start = None if p0 is None else np.atleast_1d(floats(p0, "p0"))
     start = start if batched or start is None else start.ravel()
     lower, upper = _read_bounds(bounds, _count_parameters(f) if start is None else start.shape[-1])
-    if start is not None:
+    if start is not None and not ((lower < start) & (start < upper)).all():
         refuse(~np.isfinite(start), "p0 is not finite", each="parameter")
         refuse((start < lower) | (start > upper), "p0 lies outside the bounds", each="parameter")
 
-    bounded = np.isfinite(lower).any() or np.isfinite(upper).any()
+    bounded = bounds is not OPEN and (np.isfinite(lower) | np.isfinite(upper)).any()
     method = choose("method", method, (None, "lm", "trf", "dogbox")) or ("trf" if bounded else "lm")
     if method == "lm" and bounded:
         raise ValueError('method="lm" takes no bounds: use "trf", or leave the method out')
@@ -90,6 +91,8 @@ def _count_parameters(f: Callable) -> int:
 
 
 def _read_bounds(bounds: Any, size: int) -> tuple[np.ndarray, ...]:
+    if bounds is OPEN:
+        return np.full(size, -np.inf), np.full(size, np.inf)
     pair = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
     if isinstance(pair, Mapping) or len(pair) != 2:
         raise ValueError("bounds must be (lower, upper), each a number or one for each parameter")

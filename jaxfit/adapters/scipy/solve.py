@@ -33,7 +33,7 @@ class Outcome(NamedTuple):
     @property
     def found(self) -> np.ndarray:
         """Which fits have reached an optimum."""
-        return np.asarray(self.status <= Status.UNIDENTIFIED)
+        return np.asarray(self.status <= Status.UNIDENTIFIED.value)
 
 
 class _Curve(NamedTuple):
@@ -92,6 +92,8 @@ def _solve(curve: _Curve, data: Data, options: Options) -> Outcome:
     else:
         outcome = _fit(curve, data, options, loss=loss.name or "huber", loss_scale=loss.scale)
         outcome = outcome if loss.name else _reweigh(curve, data, options, loss, outcome)
+    if options.most_passes == np.inf:
+        return outcome
     late = outcome.found & (outcome.passes > options.most_passes)
     return outcome._replace(status=np.where(late, Status.NOT_CONVERGED, outcome.status))
 
@@ -99,27 +101,27 @@ def _solve(curve: _Curve, data: Data, options: Options) -> Outcome:
 def _fit(curve: _Curve, data: Data, options: Options, **keywords: Any) -> Outcome:
     names = [f"p[{i}]" for i in range(options.size)]
     start = {
-        n: None if options.start is None else options.start[..., i] for i, n in enumerate(names)
+        n: None if options.start is None else options.start[..., i][()] for i, n in enumerate(names)
     }
+    ends = np.isfinite(options.lower) | np.isfinite(options.upper)
     bounds = {
-        name: (lower, upper)
-        for name, lower, upper in zip(
-            names, np.moveaxis(options.lower, -1, 0), np.moveaxis(options.upper, -1, 0), strict=True
-        )
-        if np.isfinite(lower).any() or np.isfinite(upper).any()
+        names[i]: (options.lower[..., i][()], options.upper[..., i][()])
+        for i in ends.reshape(-1, options.size).any(axis=0).nonzero()[0]
     }
     if data.covariance is not None:
         keywords["covariance"] = data.covariance
     else:
         # Only the square of sigma counts, and to `fit_curve` a point of no weight is a missing one.
-        sigma = 1.0 if data.sigma is None else np.abs(data.sigma)
-        keywords["sigma"] = np.where(sigma == np.inf, np.nan, sigma)
+        sigma = data.sigma
+        keywords["sigma"] = (
+            np.ones(()) if sigma is None else np.where(np.isinf(sigma), np.nan, np.abs(sigma))
+        )
     y = data.y if data.counted is True else np.where(data.counted, data.y, np.nan)
     with quietly():
         fit = fit_curve(
             curve.model, curve.x, y, start=start, bounds=bounds, search=curve.search, **keywords
         )
-    return Outcome(fit, np.asarray(fit.status), np.asarray(fit.iterations))
+    return Outcome(fit, fit._estimates.status, np.asarray(fit.iterations))
 
 
 def _reweigh(curve: _Curve, data: Data, options: Options, loss: Loss, outcome: Outcome) -> Outcome:

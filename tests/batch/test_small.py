@@ -1,0 +1,76 @@
+"""Single fits in a loop, each of which reuses what it can of the call before."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from support import PEAK, START, X, assert_close, compilations, peak, peaks, scipy_fit
+
+import jaxfit as jf
+
+
+def test_each_call_has_its_own_data_start_and_length():
+    y, fits = peaks(3), []
+    cases = [(y[0], 64, START), (y[1], 50, START | {"mu": 1}), (y[2], 64, START | {"a": 4})]
+    for values, length, start in cases:
+        fits.append(jf.fit_curve(PEAK, X[:length], values[:length], start=start))
+    for fit, (values, length, start) in zip(fits, cases, strict=True):
+        params, stderr = scipy_fit(peak, X[:length], values[:length], start)
+        assert_close(fit.params, params, 1e-5)
+        assert_close(fit.stderr, stderr, 1e-5)
+        assert fit.n_obs == length
+
+
+@pytest.mark.parametrize(
+    ("changed", "message"),
+    [
+        ({"start": {"A": 1, "B": 9.0}}, r"start\['B'\] lies outside"),
+        ({"start": {"A": np.inf, "B": 0.0}}, "is infinite"),
+        ({"start": {"A": 1, "B": 0.0, "C": None}}, "unknown parameter 'C'"),
+        ({"y": np.r_[np.inf, X[1:]]}, r"y\[0\] = inf"),
+        ({"y": X * np.nan}, "too few"),
+    ],
+)
+def test_a_later_call_is_checked_as_the_first_was(changed, message):
+    call = {"y": peaks(), "start": {"A": 1, "B": 0.0}, "bounds": {"B": (-5, 5)}}
+    assert jf.fit_curve("linear", X, **call).ok
+    with pytest.raises(ValueError, match=message):
+        jf.fit_curve("linear", X, **call | changed)
+
+
+def test_other_bounds_and_fixed_values_count():
+    y = 2 * X + 1 + 1e-3 * np.cos(X)
+    for top in (0.5, 0.25):
+        fit = jf.fit_curve("linear", X, y, start={"A": 0, "B": 0}, bounds={"B": (-5, top)})
+        assert fit.params["B"] == top
+    for held in (3, 4):
+        assert jf.fit_curve("linear", X, y, fixed={"A": held}).params["A"] == held
+
+
+def test_shuffled_points_after_sorted_ones():
+    y, order = peaks(), np.random.default_rng(0).permutation(64)
+    fit = jf.fit_curve("gaussian", X, y)
+    assert_close(jf.fit_curve("gaussian", X[order], y[order]).params, fit.params)
+
+
+def test_a_numpy_function_is_followed_when_what_it_refers_to_changes():
+    settings = {"wave": np.cos}
+
+    def guarded(x):
+        try:
+            return settings["wave"](x) * len(x) / 64
+        except TypeError:
+            return x
+
+    for model in (lambda x, a: a * settings["wave"](x), lambda x, a: a * guarded(x)):
+        for wave in (np.cos, np.sin):
+            settings["wave"] = wave
+            fit = jf.fit_curve(model, X, 2 * wave(X) + 1e-9 * X)
+            assert_allclose(fit.params["a"], 2)
+
+
+def test_a_numpy_function_compiles_nothing_for_a_similar_length():
+    jf.fit_curve(peak, X, peaks(), start=START)
+    with compilations() as seen:
+        for length in (41, 50, 63):
+            assert jf.fit_curve(peak, X[-length:], peaks()[-length:], start=START).ok
+    assert not seen
