@@ -98,9 +98,7 @@ def fit_curve(
     arrays = {**predictors, "y": y, "sigma": sigma, "weights": None if noise.y_power else weights}
     datasets = read_datasets(arrays, "y")
     extras = noise.extras(datasets)
-    request = Request(
-        formula, datasets, tuple(predictors), noise, extras, search, start, bounds, fixed
-    )
+    request = Request(formula, datasets, noise, extras, search, start, bounds, fixed)
     if loss in ROBUST and ROBUST[loss].redescends:
         # From a rough start, such a loss would take a whole peak for outliers. Huber's does not.
         gentle = request._replace(noise=noise._replace(loss="huber", stderr=None))

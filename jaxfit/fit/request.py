@@ -1,8 +1,8 @@
 """What a call of `fit_curve` asks for, once its model and arrays have been read."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
+from jaxfit.curves.call import predictor_names
 from jaxfit.curves.model import Formula
 from jaxfit.curves.options import Noise
 from jaxfit.expressions.program import Traced
@@ -15,7 +15,6 @@ from jaxfit.inputs.parameters import ByName, read_parameters
 class Request(NamedTuple):
     formula: Formula
     datasets: Datasets
-    predictors: tuple[str, ...]
     noise: Noise
     extras: dict[str, Any]
     search: bool | None
@@ -24,7 +23,10 @@ class Request(NamedTuple):
     fixed: ByName
 
     def trace(self, length: int) -> Traced:
-        return self.formula.trace(length, partial(self.datasets.example, self.predictors))
+        datasets = self.datasets
+        return self.formula.trace(
+            length, lambda: datasets.example(predictor_names(datasets.arrays))
+        )
 
     def task(self) -> Task:
         formula, datasets = self.formula, self.datasets
