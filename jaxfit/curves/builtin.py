@@ -1,10 +1,14 @@
 """The built-in models."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
-from jaxfit.curves import guesses
+from jax import Array
+
+from jaxfit.curves import grids, guesses
 from jaxfit.curves.guesses import FWHM, Guess
+from jaxfit.curves.outline import Outline
 
 
 class Builtin(NamedTuple):
@@ -25,6 +29,16 @@ class Builtin(NamedTuple):
     """Whether its candidates depend on x alone."""
     simple: bool = True
     """Whether a fit that explains 99% of the variance is sure to be in the right basin."""
+    grid: Callable[[Outline], dict[str, Array]] | None = None
+    """Values of the nonlinear parameters along a path. For just one, that is the whole search."""
+    spurious: Callable[[Outline, dict[str, Array]], Array] | None = None
+    """Whether parameters make a curve of another kind, which a search must pass over."""
+
+
+def _pole_among_data(outline: Outline, params: dict[str, Array]) -> Array:
+    """There is an optimum with the pole in each gap, and it fits the point beside it."""
+    low, high = outline.span_of(outline.x, outline.used & (outline.x != 0))
+    return (low < -params["km"]) & (-params["km"] < high)
 
 
 BUILTINS = {
@@ -35,19 +49,24 @@ BUILTINS = {
     "cubic": Builtin("A*x^3 + B*x^2 + C*x + D", offset="D"),
     "quartic": Builtin("A*x^4 + B*x^3 + C*x^2 + D*x + F", offset="F"),
     "quintic": Builtin("A*x^5 + B*x^4 + C*x^3 + D*x^2 + F*x + G", offset="G"),
-    "power": Builtin("A*x^B", guesses.power),
+    "power": Builtin("A*x^B", guesses.power, grid=grids.powers),
     "inverse": Builtin("A/x"),
     "inverse_square": Builtin("A/x^2"),
     "sinusoid": Builtin("A*sin(B*x + C) + D", guesses.sinusoid, offset="D"),
-    "exponential": Builtin("A*B^x", guesses.exponential),
-    "natural_exponential": Builtin("A*exp(B*x)", guesses.natural_exponential),
+    "exponential": Builtin("A*B^x", guesses.exponential, grid=grids.bases),
+    "natural_exponential": Builtin("A*exp(B*x)", guesses.natural_exponential, grid=grids.rates),
     "logarithmic": Builtin("A + B*log10(x)", offset="A"),
     "natural_logarithmic": Builtin("A + B*ln(x)", offset="A"),
     "gaussian": Builtin(
         "A*exp(-((x - B)/C)^2) + D", guesses.peak("B", C=math.sqrt(2) / FWHM), offset="D"
     ),
     "normalized_gaussian": Builtin(
-        "exp(-((x - M)/S)^2/2)/(S*sqrt(2*pi))", guesses.density, names="S M"
+        "exp(-((x - M)/S)^2/2)/(S*sqrt(2*pi))",
+        guesses.density,
+        names="S M",
+        simple=False,
+        grid=grids.densities,
+        spurious=lambda _, params: params["S"] < 0,
     ),
     "logistic": Builtin("A/(1 + exp(-B*x + C))", guesses.logistic),
     "weibull": Builtin(
@@ -57,7 +76,11 @@ BUILTINS = {
         limits=(("b", (0, math.inf)),),
     ),
     "exponential_decay": Builtin(
-        "amplitude*exp(-x/tau) + offset", guesses.decay, offset="offset", gridded=True
+        "amplitude*exp(-x/tau) + offset",
+        guesses.decay,
+        offset="offset",
+        gridded=True,
+        grid=grids.lifetimes,
     ),
     "double_exponential": Builtin(
         "amplitude1*exp(-x/tau1) + amplitude2*exp(-x/tau2) + offset",
@@ -66,7 +89,13 @@ BUILTINS = {
         gridded=True,
         simple=False,
     ),
-    "michaelis_menten": Builtin("vmax*x/(km + x)", guesses.saturation, gridded=True),
+    "michaelis_menten": Builtin(
+        "vmax*x/(km + x)",
+        guesses.saturation,
+        gridded=True,
+        grid=grids.saturations,
+        spurious=_pole_among_data,
+    ),
     "dose_response": Builtin(
         "bottom + (top - bottom)/(1 + exp(hill*(ln(ec50) - ln(x))))",
         guesses.dose_response,

@@ -4,20 +4,25 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxfit.curves.builtin import BUILTINS
 from jaxfit.curves.outline import Outline
 from jaxfit.curves.structure import Structure
+from jaxfit.solver.diagnosis import inverse_root
 from jaxfit.solver.linalg import epsilon
-from jaxfit.solver.sums import once, sums
+from jaxfit.solver.sums import gram, once, sums
 
 # Standard deviations of the correlation between neighbouring residuals. A false alarm costs a
 # search, which is as much as a hundred fits.
 _ALARM = 2.8
 # Noise alone lets a flexible curve explain up to about half this many variances.
 _CLEAR_SIGNAL = 60
+# At uneven x, a wave of a wrong frequency can take up most of a true one.
+_CLEAR_WAVE = 200
 # With fewer spare points than this, a pattern would not show.
-_FEW_POINTS = 12
+FEW_POINTS = 12
 # The share of the variance that a start borrowed from another dataset may leave unexplained.
 _NEAR = 0.2
 
@@ -53,9 +58,24 @@ def residual_pattern(outline: Outline, residuals: Array, size: int, waves: bool)
         (scores < _ALARM) & (scores + size / jnp.sqrt(count) > -(1.2 if waves else 2) * _ALARM)
     ).all()
     exact = squares <= 1e4 * count * epsilon(squares.dtype) ** 2
-    structured = ~exact & (~calm | (count - size < _FEW_POINTS))
-    weak = (spread - squares) * (count - size) < _CLEAR_SIGNAL * squares
+    structured = ~exact & (~calm | (count - size < FEW_POINTS))
+    weak = (spread - squares) * (count - size) < (_CLEAR_WAVE if waves else _CLEAR_SIGNAL) * squares
     return Pattern(structured, weak, squares / spread)
+
+
+def faint_term(outline: Outline, structure: Structure, params: Array) -> Array:
+    """Whether a sum has a term so unsure of its height that it might serve better elsewhere."""
+    # Swapping two terms of one parameter each, as of two decays, gives nothing new.
+    if len(structure.heights) < 2 or len(structure.nonlinear) < 3:
+        return jnp.zeros((), bool)
+    curve, index = outline.curve, np.array(structure.heights)
+    residuals, columns = curve.slopes(
+        lambda point: curve.keep(outline.root * (curve.values(point) - outline.y)), params
+    )
+    products = gram([*columns, residuals])
+    spreads = jnp.square(inverse_root(products[:-1, :-1], None)[0][index]).sum(axis=1)
+    noise = products[-1, -1] / (outline.count - len(params))
+    return (params[index] ** 2 < _CLEAR_SIGNAL * spreads * noise).any()
 
 
 def is_near(outline: Outline, squares: Array) -> Array:
@@ -65,7 +85,16 @@ def is_near(outline: Outline, squares: Array) -> Array:
     return squares <= _NEAR * spread + jnp.minimum(1.5 * noise, 0.3 * spread)
 
 
-def aliased(outline: Outline, structure: Structure, params: Sequence[Array] | Array) -> Array:
+def spurious(outline: Outline, structure: Structure, params: Sequence[Array] | Array) -> Array:
+    """Whether these parameters are not what the model is meant to take, however well they fit."""
+    builtin = BUILTINS.get(outline.curve.setting.builtin or "")
+    if builtin is None or builtin.spurious is None:
+        return _aliased(outline, structure, params)
+    merged = structure.layout.merge(params, outline.curve.data.fixed)
+    return builtin.spurious(outline, dict(zip(structure.layout.names, merged, strict=True)))
+
+
+def _aliased(outline: Outline, structure: Structure, params: Sequence[Array] | Array) -> Array:
     """Whether some wave turns by more than half a cycle between every two neighbouring points."""
     curve, found = outline.curve, jnp.zeros((), bool)
     if not structure.angles or len(curve.inputs) > 1:

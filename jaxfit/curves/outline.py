@@ -12,7 +12,8 @@ from jaxfit.solver.sums import maxima, sums
 class Outline:
     """Plain weighted least squares that stands in for any loss while start values are sought."""
 
-    def __init__(self, curve: Curve) -> None:
+    def __init__(self, curve: Curve, near: Array | None = None) -> None:
+        """Counts are weighted by their own sizes, or better by the curve of parameters `near`."""
         self.curve, self.used, self.x = curve, curve.used, curve.inputs[0]
         self._order = None if curve.setting.ascending else jnp.argsort(self.x)
         self.y = curve.y if curve.setting.loss == "squared" else self._despiked(curve.y)
@@ -22,7 +23,8 @@ class Outline:
         if curve.setting.errors == "log":
             root = root * reciprocal(self.y)
         elif curve.setting.errors == "poisson":
-            root = root / jnp.sqrt(self.y + 1)
+            mean = self.y + 1 if near is None else jnp.maximum(curve.values(near), 0.2)
+            root = root / jnp.sqrt(jnp.where(jnp.isfinite(mean), mean, self.y + 1))
         if curve.mixing is not None:
             root = curve.keep(root / jnp.sqrt(jnp.diagonal(curve.data.extras["covariance"])))
         self.root = root * reciprocal(maxima([jnp.abs(root * self.y)])[0] + (self.y == 0).all())

@@ -31,6 +31,12 @@ class Projection:
         self._box = box and Box(box.lower[self.linear], box.upper[self.linear])
         self.rounding = epsilon(self.y.dtype) ** 2 * sums([self._weigh(self.y) ** 2])[0]
 
+    def near(self, params: Array) -> "Projection":
+        """With the weights that rank curves like this one as the loss would. It may be NaN."""
+        if self.curve.setting.errors != "poisson":
+            return self
+        return Projection(Outline(self.curve, params), self.structure, self.box)
+
     def join(
         self, linear: Sequence[Array] | Array, nonlinear: Sequence[Array] | Array
     ) -> list[Array]:

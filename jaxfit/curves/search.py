@@ -1,5 +1,6 @@
 """A deterministic search for the best basin of one dataset, for a model with no start values."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -7,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxfit.curves.checks import aliased, residual_pattern
+from jaxfit.curves.checks import FEW_POINTS, faint_term, residual_pattern, spurious
 from jaxfit.curves.draws import Drawer, uniforms
 from jaxfit.curves.projection import Projection
-from jaxfit.solver.local import Box
+from jaxfit.solver.local import Box, clip
 from jaxfit.solver.newton import minimize, resolution
 
 # A round draws two sets of candidates: fresh ones, and variations of the best so far. The most
@@ -20,9 +21,12 @@ _FITTED = 4
 _ITERATIONS = 25
 _ROUNDS_PER_PARAMETER = 4
 _MOST_ROUNDS = 24
+# A sweep fits from the lowest few dips of its grid, which are close to their optima already.
+_DIPS, _DIP_ITERATIONS = 2, 7
 
 
 class _Best(NamedTuple):
+    params: Array
     nonlinear: Array
     origin: Array
     value: Array
@@ -43,19 +47,12 @@ def search(
     outline, structure = whole.outline, whole.structure
     index, size = whole.nonlinear, len(structure.nonlinear)
     held, most = held[index], min(_ROUNDS_PER_PARAMETER * size, _MOST_ROUNDS)
+    # A few points are met by many a wave.
+    thorough = bool(structure.angles) & (outline.count - len(params) < FEW_POINTS)
     lower, upper = (end[index] for end in box) if box else (-jnp.inf, jnp.inf)
     limits = Box(jnp.where(jnp.isnan(held), lower, held), jnp.where(jnp.isnan(held), upper, held))
 
-    def fit(start: Array) -> tuple[Array, Array, Array]:
-        end = minimize(thin.expand, start, limits, _ITERATIONS)
-        level = end.local.level
-        folded = aliased(
-            outline, structure, whole.join(jnp.ones(len(structure.linear)), end.params)
-        )
-        value = jnp.where(jnp.isfinite(level.value) & ~folded, level.value, jnp.inf)
-        return end.params, value, 1e-4 * level.unit + resolution(end.local, end.params)
-
-    def promising(base: Array, signal: Array, indices: Array) -> Array:
+    def promising(thin: Projection, base: Array, signal: Array, indices: Array) -> Array:
         choices = uniforms(indices, size, base.dtype)
         # A variation redraws some of the parameters, and always at least one.
         luck = choices[..., -1]
@@ -66,35 +63,73 @@ def search(
 
     def improve(carry: tuple[_Best, Array]) -> tuple[_Best, Array]:
         best, left = carry
-        found = jnp.isfinite(best.value)
+        found, full, part = (
+            jnp.isfinite(best.value),
+            whole.near(best.params),
+            thin.near(best.params),
+        )
         bases = jnp.stack([best.nonlinear * jnp.nan, jnp.where(found, best.nonlinear, jnp.nan)])
         signals = jnp.stack([outline.centred, jnp.where(found, left, outline.centred)])
         indices = (best.rounds * 2 * _DRAWS + jnp.arange(2 * _DRAWS)).reshape(2, -1)
-        starts = jax.vmap(promising)(bases, signals, indices).reshape(-1, size)
+        starts = jax.vmap(partial(promising, part))(bases, signals, indices).reshape(-1, size)
         # The best so far goes first, to be fitted further, and wins any tie.
         starts = jnp.vstack([best.nonlinear, starts[:-1]])
-        ends, values, slack = jax.vmap(fit)(starts)
+        ends, values, slack = jax.vmap(partial(_fit, whole, part, limits, _ITERATIONS))(starts)
         ties = values <= values.min() + slack[jnp.argmin(values)]
         winner = jnp.argmax(ties)
         fresh = (np.arange(len(starts)) > 0) & ((np.arange(len(starts)) <= _FITTED) | ~found)
         hits = jnp.where(ties[0], best.hits, 0) + (ties & fresh).sum(dtype=jnp.int32)
-        residuals = whole.residuals(whole.solve(ends[winner])[0])
+        residuals = full.residuals(solved := full.solve(ends[winner])[0])
         patterned, weak, _ = residual_pattern(
-            outline, residuals, len(params), bool(structure.angles)
+            full.outline, residuals, len(params), bool(structure.angles)
         )
+        weak |= faint_term(full.outline, structure, solved)
         settled = jnp.where(patterned | weak, (hits >= 4) & (best.rounds >= most // 2), hits >= 2)
+        settled &= ~thorough
         origin = jnp.where(winner == 0, best.origin, starts[winner])
-        best = _Best(ends[winner], origin, values[winner], hits, best.rounds + 1, settled)
+        best = _Best(solved, ends[winner], origin, values[winner], hits, best.rounds + 1, settled)
         return best, residuals
 
     def unfinished(carry: tuple[_Best, Array]) -> Array:
         return ~carry[0].settled & (carry[0].rounds < most)
 
     none, worst = jnp.zeros((), jnp.int32), jnp.array(jnp.inf, params.dtype)
-    first = _Best(params[index], params[index], worst, none, none, jnp.zeros((), bool))
+    first = _Best(params, params[index], params[index], worst, none, none, jnp.zeros((), bool))
     best, _ = lax.while_loop(unfinished, improve, (first, outline.centred))
-    found, origin = jax.vmap(whole.solve)(jnp.stack([best.nonlinear, best.origin]))[0]
+    return _verdict(whole.near(best.params), params, best.nonlinear, best.origin, best.value)
+
+
+def sweep(
+    whole: Projection, thin: Projection, box: Box | None, grid: Array, params: Array
+) -> tuple[Array, Array, Array]:
+    """Likewise from a grid whose rows are nonlinear parameters, in order along one path."""
+    limits = box and Box(*(end[whole.nonlinear] for end in box))
+    grid = clip(grid, limits)
+    squares = thin.screen(grid, shared=False)
+    around = jnp.pad(squares, 1, constant_values=jnp.inf)
+    dips = jnp.where((squares <= around[:-2]) & (squares < around[2:]), squares, jnp.inf)
+    starts = grid[lax.top_k(-dips, _DIPS)[1]]
+    ends, values, _ = jax.vmap(partial(_fit, whole, thin, limits, _DIP_ITERATIONS))(starts)
+    winner = jnp.argmin(values)
+    return _verdict(whole, params, ends[winner], starts[winner], values[winner])
+
+
+def _fit(
+    whole: Projection, thin: Projection, limits: Box | None, iterations: int, start: Array
+) -> tuple[Array, Array, Array]:
+    """Where a candidate ends, its value there, and how much of that may be slack."""
+    end = minimize(thin.expand, start, limits, iterations)
+    level, params = end.local.level, whole.join(jnp.ones(len(whole.linear)), end.params)
+    counts = jnp.isfinite(level.value) & ~spurious(whole.outline, whole.structure, params)
+    value = jnp.where(counts, level.value, jnp.inf)
+    return end.params, value, 1e-4 * level.unit + resolution(end.local, end.params)
+
+
+def _verdict(
+    whole: Projection, params: Array, best: Array, origin: Array, value: Array
+) -> tuple[Array, Array, Array]:
+    found, origin = jax.vmap(whole.solve)(jnp.stack([best, origin]))[0]
     before, after = (jnp.square(whole.residuals(point)).sum() for point in (params, found))
-    margin = 1e-6 * before / outline.count + 1e3 * whole.rounding
-    worse = ~(before <= after + margin) | aliased(outline, structure, params)
-    return found, origin, jnp.isfinite(best.value) & worse
+    margin = 1e-6 * before / whole.outline.count + 1e3 * whole.rounding
+    worse = ~(before <= after + margin) | spurious(whole.outline, whole.structure, params)
+    return found, origin, jnp.isfinite(value) & worse

@@ -6,11 +6,11 @@ import numpy as np
 from jax import Array
 
 from jaxfit.curves.builtin import BUILTINS
-from jaxfit.curves.checks import aliased, is_near, residual_pattern
+from jaxfit.curves.checks import faint_term, is_near, residual_pattern, spurious
 from jaxfit.curves.curve import Curve, Setting
 from jaxfit.curves.outline import Outline
 from jaxfit.curves.projection import Projection
-from jaxfit.curves.search import search
+from jaxfit.curves.search import search, sweep
 from jaxfit.curves.symmetry import Symmetry
 from jaxfit.inputs.dataset import Dataset
 from jaxfit.solver.local import Box, clip
@@ -68,9 +68,21 @@ class CurveProblem(Problem):
         if self.setting.program.pointwise and len(outline.x) > _SEARCH_POINTS:
             thinned = Outline(Curve(self.setting, self._thinned(outline)))
         whole, thin = (Projection(o, self.structure, self.box) for o in (outline, thinned))
-        found, origin, better = search(
-            whole, thin, self.box, jnp.where(hold, self.start, jnp.nan), params
-        )
+        held = jnp.where(hold, self.start, jnp.nan)
+        found, origin, better = params, params, jnp.zeros((), bool)
+        path = self.builtin and self.builtin.grid
+        if path:
+            named, given, layout = path(outline), held[whole.nonlinear], self.setting.layout
+            grid = jnp.stack([named[layout.names[layout.free[i]]] for i in whole.nonlinear], 1)
+            grid = jnp.where(jnp.isnan(given), grid, given)
+            found, origin, better = sweep(whole, thin, self.box, grid, params)
+        if not path or len(named) > 1:
+            *drawn, gains = search(whole, thin, self.box, held, jnp.where(better, found, params))
+            found, origin = (
+                jnp.where(better & ~gains, *pair)
+                for pair in zip((found, origin), drawn, strict=True)
+            )
+            better |= gains
         return self._usable(whole, found), origin, better
 
     def doubts(self, params: Array) -> Array:
@@ -82,8 +94,9 @@ class CurveProblem(Problem):
             outline, residuals, len(params), bool(self.structure.angles)
         )
         if self.builtin and self.builtin.simple:
-            patterned, weak = patterned & (left > 0.01), weak & (len(self.structure.nonlinear) > 1)
-        doubted = patterned | weak | aliased(outline, self.structure, params)
+            patterned &= left > 0.01
+        weak |= faint_term(outline, self.structure, params)
+        doubted = patterned | weak | spurious(outline, self.structure, params)
         return doubted & jnp.isnan(self.start[np.array(self.structure.nonlinear)]).any()
 
     def untidy(self, params: Array) -> Array:

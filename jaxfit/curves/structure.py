@@ -67,6 +67,16 @@ class Structure:
         return tuple(dict.fromkeys(a for a in found if self.varies(a) and self.free_in(a)))
 
     @cached_property
+    def heights(self) -> tuple[int, ...]:
+        """The linear parameters that scale a term whose shape is fitted too."""
+
+        def shaped(node: int) -> bool:
+            products = (c for c in self.consumers[node] if self.nodes[c].op not in SUMS)
+            return not self.free_in(node).isdisjoint(self.nonlinear) or any(map(shaped, products))
+
+        return tuple(param for param in self.linear if shaped(self.node_of(param)))
+
+    @cached_property
     def phases(self) -> tuple[Phase, ...]:
         found: dict[int, Phase] = {}
         for angle in self.angles:

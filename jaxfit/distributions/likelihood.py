@@ -8,14 +8,17 @@ import numpy as np
 from jax import Array, lax
 
 from jaxfit.distributions.coordinates import Linked, Warped
+from jaxfit.distributions.sample import Sample
 from jaxfit.distributions.search import best_candidate, scan_tilts
 from jaxfit.distributions.summing import SampleSum
 from jaxfit.solver.linalg import norm
-from jaxfit.solver.local import Level, clip
+from jaxfit.solver.local import Level, Quadratic, clip
 from jaxfit.solver.newton import anyone, minimize
 from jaxfit.solver.problem import Diagnosis
 from jaxfit.solver.status import Status
 from jaxfit.solver.sums import sums
+
+_FEW_VALUES = 12
 
 
 class SampleProblem(SampleSum):
@@ -53,6 +56,15 @@ class SampleProblem(SampleSum):
             self.family.guess(self.sample) if self.family.guess else [0.5] * len(self.family.names)
         )
         return [jnp.asarray(value, self.weights.dtype) for value in values]
+
+    def expand(self, params: Array, scale: Array | None, free: Any = None) -> Quadratic:
+        local = super().expand(params, scale, free)
+        if not (self.family.rivals and self.setting.unconstrained):
+            return local
+        # Between two equal clusters the maximum is a ridge, which runs along the location at its
+        # top. Measured by its own curvature alone, the location would look sound there.
+        least = 0.01 * jnp.sqrt(self.count) * jnp.exp(-params[1])
+        return local._replace(norms=local.norms.at[0].max(least))
 
     def search(self, params: Array, hold: Array) -> tuple[Array, Array, Array]:
         if isinstance(self.coordinates, Warped):
@@ -116,7 +128,10 @@ class SampleProblem(SampleSum):
             # From a lone maximum, the objective rises faster than this on the way to either.
             starts = self._extremes()
             here, *there = sums([self.terms(point) for point in (params, *starts)])
-            return (jnp.stack(there) - here < 1.5 * (starts[:, -1] - params[-1]) ** 2 - 1e-9).any()
+            near = jnp.stack(there) - here < 1.5 * (starts[:, -1] - params[-1]) ** 2 - 1e-9
+            # Those starts take limits for values, so they say little if few values are known.
+            known = self._closed().size
+            return near.any() | (known < jnp.minimum(self.sample.size, _FEW_VALUES))
         held = self.setting.layout.fixed or self.setting.bounded
         return jnp.bool_(bool(self.family.rivals and held and not self.setting.started))
 
@@ -129,7 +144,15 @@ class SampleProblem(SampleSum):
     def _extremes(self) -> Array:
         assert self.family.extremes is not None
         assert isinstance(self.coordinates, Linked)
-        return jnp.stack(list(map(self.coordinates.start, self.family.extremes(self.sample))))
+        fits = [*self.family.extremes(self.sample)]
+        if self.setting.kinds.censored:
+            fits.append(self.family.extremes(self._closed())[-1])
+        return jnp.stack(list(map(self.coordinates.start, fits)))
+
+    def _closed(self) -> Sample:
+        """The sample without the values that have an open end."""
+        weights = self.sample.weights * jnp.isfinite(self.observed.upper - self.observed.lower)
+        return self.sample._replace(weights=weights, size=sums([weights])[0])
 
     def reported(self, determined: Array) -> Array:
         return determined & determined.all() if isinstance(self.coordinates, Warped) else determined

@@ -71,12 +71,16 @@ MODELS = {
 POSITIVE = {"S", "hwhm", "sigma", "omega"}
 
 
+def scattered(rng):
+    """An x for each dataset: uneven, and in no order."""
+    return rng.permuted(np.linspace(0.2, 10, 64) + rng.uniform(-0.07, 0.07, (COUNT, 64)), axis=1)
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_fits_as_well_as_the_truth_in_any_units(name):
     function, ranges = MODELS[name]
     rng = np.random.default_rng(0)
-    # Uneven, and in no order.
-    x = rng.permuted(np.linspace(0.2, 10, 64) + rng.uniform(-0.07, 0.07, (COUNT, 64)), axis=1)
+    x = scattered(rng)
     # B^x cannot hold a B for tiny units of x, and a density's units follow from those of x.
     x_unit = 10 ** rng.uniform(-2 if name == "exponential" else -9, 9, (COUNT, 1))
     y_unit = 1 / x_unit if name == "normalized_gaussian" else 10 ** rng.uniform(-9, 9, (COUNT, 1))
@@ -108,3 +112,40 @@ def assert_canonical(name, params):
         assert (np.abs(params.get("phase", params.get("C"))) <= pi).all()
     for low, high in (("tau1", "tau2"), ("bottom", "top")):
         assert low not in params or (params[low] < params[high]).all()
+
+
+def test_a_weak_signal_gets_the_best_of_its_optima():
+    rng = np.random.default_rng(0)
+    x = scattered(rng)
+    y = 0.1 * np.sqrt(x) + rng.standard_normal(x.shape)
+    with quietly():
+        fit = jf.fit_curve("power", x, y)
+    columns = x[:, None] ** np.linspace(-8, 30, 381)[:, None]
+    explained = (columns @ y[..., None])[..., 0] ** 2 / (columns**2).sum(axis=-1)
+    assert fit.ok.mean() > 0.3
+    assert (fit.rss <= (y**2).sum(axis=1) - explained.max(axis=1) + 0.01)[fit.ok].all()
+
+
+def test_a_saturation_curve_does_not_meet_an_outlier_with_its_pole():
+    rng = np.random.default_rng(0)
+    x = scattered(rng)
+    y = 3 * x / (2 + x) + 0.05 * rng.standard_normal(x.shape)
+    y[:, 0] += rng.normal(0, 30, COUNT)
+    with quietly():
+        fit = jf.fit_curve("michaelis_menten", x, y)
+    pole = -fit.params["km"]
+    assert fit.ok.mean() > 0.5
+    assert ((pole < x.min(axis=1)) | (pole > x.max(axis=1)))[fit.ok].all()
+
+
+@pytest.mark.exhaustive
+def test_a_density_through_four_points():
+    rng, density = np.random.default_rng(0), MODELS["normalized_gaussian"][0]
+    x = scattered(rng)
+    truth = density(x, rng.uniform(0.8, 2, (COUNT, 1)), rng.uniform(2, 8, (COUNT, 1)))
+    y = np.where(np.arange(64) < 4, truth + 0.002 * rng.standard_normal(x.shape), np.nan)
+    with quietly():
+        fit = jf.fit_curve("normalized_gaussian", x, y)
+    assert fit.ok.mean() > 0.8
+    assert (fit.params["S"] > 0)[fit.ok].all()
+    assert (fit.rss <= np.nansum((y - truth) ** 2, axis=1))[fit.ok].all()

@@ -161,6 +161,15 @@ def test_rival_optima():
     assert_close(fit.params, fit[0].params, 1e-5)
 
 
+@pytest.mark.exhaustive
+def test_two_equal_clusters_leave_a_cauchy_fit_open():
+    # Every point of the half circle over the two values is a maximum.
+    x = np.random.default_rng(0).normal(5, 1, (300, 2))
+    with pytest.warns(jf.FitWarning):
+        fit = jf.fit_distribution("cauchy", np.repeat(x, 3, axis=1))
+    assert not fit.ok.any()
+
+
 def test_a_t_likelihood_with_two_maxima():
     rng = np.random.default_rng(0)
     x = rng.standard_t(np.exp(rng.uniform(np.log(0.8), np.log(12), (20_000, 1))), (20_000, 20))
