@@ -2,10 +2,9 @@
 
 import math
 import os
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import cycle
 from typing import Any
@@ -27,8 +26,6 @@ from jaxfit.batch.tiles import (
 # Threads for each accelerator. Copying a chunk there and back takes longer than fitting it.
 _FEEDERS = 4
 _THREADS = ContextVar("threads", default=0)
-# Kernels that are not `concurrent` take turns, also when they come from several callers' threads.
-_SOLE_TURN = threading.Lock()
 
 
 @contextmanager
@@ -100,7 +97,7 @@ def run_chunks(
     workers = _cpu_threads(len(rows) * row_bytes) if cpu else _FEEDERS * len(places)
     size = tile * min(tiles, -(-len(rows) // (tile * max(workers, len(places)))))
     parts = [rows[first : first + size] for first in range(0, len(rows), size)]
-    with nullcontext() if kernel.concurrent else _SOLE_TURN:
+    with kernel.turn:
         in_parallel(run, list(zip(parts, cycle(places))), workers if kernel.concurrent else 1)
 
 

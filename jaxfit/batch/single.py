@@ -45,7 +45,7 @@ class Single:
         self._description, self._device = description, device
         self._data, self._dtype = shapes[0], shapes[1].params.dtype
         self._state = _Packing(shapes[1])
-        self._passes: dict[int, tuple[Any, _Packing]] = {}
+        self._passes: dict[int, tuple[Kernel, _Packing]] = {}
 
     def run(self, data: Any, state: State, skip: Collection[Pass] = ()) -> tuple[State, Report]:
         """Run passes until none is asked for but skipped ones. The results are a batch of one."""
@@ -54,12 +54,13 @@ class Single:
         # The last field of a state names the next pass.
         while (which := int(vector[-1])) != Pass.DONE and which not in skip:
             kernel, packing = self._passes.get(which) or self._compile(Pass(which))
-            packed = np.array(kernel(data, vector))
+            with kernel.turn:
+                packed = np.array(kernel.on(self._device)(data, vector))
             vector = packed[: self._state.size]
             report |= packing.unpack(packed[self._state.size :], 1)
         return self._state.unpack(vector, 1), report
 
-    def _compile(self, which: Pass) -> tuple[Any, _Packing]:
+    def _compile(self, which: Pass) -> tuple[Kernel, _Packing]:
         packings, plan = [], self._description.plan
         # A guess is always followed by a descent, so one call does for both.
         joined = plan.first == Pass.GUESS and which in (Pass.GUESS, plan.descent)
@@ -76,7 +77,7 @@ class Single:
             return jnp.concatenate(jax.tree.leaves(after), axis=None, dtype=self._dtype)
 
         shapes = self._data, jax.ShapeDtypeStruct((self._state.size,), self._dtype)
-        compiled = Kernel(step, shapes, self._device).on(self._device), packings[0]
+        compiled = Kernel(step, shapes, self._device), packings[0]
         self._passes |= dict.fromkeys((Pass.GUESS, plan.descent) if joined else (which,), compiled)
         return compiled
 

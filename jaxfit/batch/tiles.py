@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -29,6 +29,7 @@ _UNWANTED_PASSES = "cse_barrier_expander,small-while-loop-hoisting"
 # Such a call hands its matrices to XLA's own threads, and waits. If a chunk is running on every one
 # of them, it waits for ever.
 _BATCHED_LAPACK = re.compile(r"@lapack_.*\(tensor<\d+x\d+x\d+x")
+_SOLE_TURN = threading.Lock()
 
 
 @contextmanager
@@ -96,6 +97,11 @@ class Kernel:
         self.concurrent = True
         """Whether several threads may run it at once."""
         self.on(device)
+
+    @property
+    def turn(self) -> AbstractContextManager:
+        """To be held while it runs, as callers have threads of their own."""
+        return nullcontext() if self.concurrent else _SOLE_TURN
 
     def on(self, device: Any) -> Callable:
         with self._lock:

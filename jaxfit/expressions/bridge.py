@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy import special, stats
 
+from jaxfit.expressions.copies import referring_to
 from jaxfit.expressions.voigt import voigt
 
 _ALIASES = {"voigt_profile": voigt, "psi": special.digamma, "lgamma": special.gammaln}
@@ -228,29 +229,4 @@ def _translate(value: Any, seen: dict) -> Any:
         return _StandIn(value, seen)
     if package == "math" and callable(value):
         return _either(value, value.__name__, jnp, special)
-    if isinstance(value, partial):
-        return partial(_translate(value.func, seen), *value.args, **value.keywords)
-    if isinstance(value, types.MethodType):
-        return types.MethodType(_translate(value.__func__, seen), value.__self__)
-    if isinstance(value, types.FunctionType) and package not in ("jax", "numpy", "scipy", "jaxfit"):
-        return seen[value] if value in seen else _copy(value, seen)
-    return value
-
-
-def _copy(function: types.FunctionType, seen: dict) -> Callable:
-    scope, originals = dict(function.__globals__), function.__closure__ or ()
-    cells = tuple(types.CellType() for _ in originals)
-    copy = types.FunctionType(
-        function.__code__, scope, function.__name__, function.__defaults__, cells
-    )
-    copy.__kwdefaults__, seen[function] = function.__kwdefaults__, copy
-    for name in _global_names(function.__code__) & scope.keys():
-        scope[name] = _translate(scope[name], seen)
-    for cell, original in zip(cells, originals, strict=True):
-        cell.cell_contents = _translate(original.cell_contents, seen)
-    return copy
-
-
-def _global_names(code: types.CodeType) -> set[str]:
-    nested = (const for const in code.co_consts if isinstance(const, types.CodeType))
-    return set(code.co_names).union(*map(_global_names, nested))
+    return referring_to(_translate, value, seen)

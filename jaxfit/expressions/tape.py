@@ -1,17 +1,28 @@
-"""What a NumPy function does to its arguments, noted down a hundred times faster than JAX traces.
+"""What a function does to its arguments, noted down a hundred times faster than JAX traces.
 
 A function is run at every call, as anything that it refers to may have changed. If it only applies
 ufuncs to its arguments and to plain numbers, the list of those steps is all there is to know.
 """
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxfit.expressions.bridge import unwrap, wrap
+from jaxfit.expressions.copies import referring_to
 
 _ELEMENTWISE = (np.where, np.clip, np.sinc, np.zeros_like, np.ones_like, np.full_like)
+# jax.numpy takes no stand-in for an array. These do, and a replay leads them back to it.
+_LIKE_JAX = SimpleNamespace(
+    **{
+        name: value
+        for name, value in vars(np).items()
+        if name in vars(jnp) and (isinstance(value, np.ufunc | float) or name in ("where", "clip"))
+    }
+)
 
 
 class Tape(NamedTuple):
@@ -25,6 +36,10 @@ class Tape(NamedTuple):
     result: int
     whole: bool
     """False if the function tried what a tape cannot hold, caught the error, and went on."""
+
+    @property
+    def overwrites(self) -> bool:
+        return any(out is not None for _, _, out in self.steps)
 
     def replay(self, *args: Any) -> Any:
         """Do the same to traced arguments."""
@@ -45,6 +60,17 @@ def record(function: Callable, count: int) -> Tape | None:
     if type(result) is not _Value or result._notes is not notes:
         return None
     return Tape(tuple(notes[count:]), result._place, None not in notes)
+
+
+def is_recorded(value: Any) -> bool:
+    return type(value) is _Value
+
+
+def without_jax(value: Any, seen: dict) -> Any:
+    """A function that finds NumPy's functions in jax.numpy. `seen` then holds that module."""
+    if value is jnp:
+        return seen.setdefault(jnp, _LIKE_JAX)
+    return referring_to(without_jax, value, seen)
 
 
 class _Value(np.lib.mixins.NDArrayOperatorsMixin):

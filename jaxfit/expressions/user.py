@@ -15,7 +15,7 @@ from jax import errors
 
 from jaxfit.expressions.bridge import UnsupportedError, call_bridged
 from jaxfit.expressions.program import Program, Traced, trace
-from jaxfit.expressions.tape import Tape, record
+from jaxfit.expressions.tape import Tape, is_recorded, record, without_jax
 
 Example = Callable[[], list[np.ndarray] | None]
 """Gives the arrays of one dataset, if there is one, to check a trace on."""
@@ -55,7 +55,7 @@ class UserFunction:
     """Calls a function on traced values, through the NumPy bridge if it needs that."""
 
     def __init__(self, function: Callable) -> None:
-        self.function, self.bridged = function, False
+        self.function, self.bridged, self.uses_jax = function, False, False
 
     def __reduce__(self) -> tuple:
         # Plain pickle takes a function by its name. A lambda has none, and another process does
@@ -70,7 +70,13 @@ class UserFunction:
         return self.bridged or _may_act_otherwise(_code_of(self.function))
 
     def __call__(self, *args: Any) -> Any:
-        if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args)):
+        leaves = jax.tree.leaves(args)
+        if is_recorded(leaves[0]):
+            seen: dict = {}
+            function = without_jax(self.function, seen)
+            self.uses_jax = jnp in seen
+            return function(*args)
+        if not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
             return self.function(*args)
         if not self.bridged:
             try:
@@ -105,23 +111,24 @@ def trace_user(
 ) -> Traced:
     """Trace `function(data, *params)`, which calls the `users`. With `keys` the data are a dict."""
     flat, inputs = flatten(function, keys), len(keys or "x")
+    check = partial(_check, flat, params, length, example)
     tape = None if packed else record(flat, inputs + params)
     if tape and not tape.whole:
         # It would hide from a tracer, too, that it needs the bridge.
         for user in users:
             user.bridged = True
     elif tape:
-        known = _known(tape, inputs, params, jax.enable_x64.value)
+        known = _known(tape, inputs, params, users[0].uses_jax, jax.enable_x64.value)
         if not known:
-            if taped := _trace_tape(tape, inputs, params):
-                _check(flat, taped, params, length, example)
-            known.append(taped)
+            # Checking a JAX function would compile each of its operations.
+            sure = not tape.overwrites and all(u.uses_jax and not u.may_differ for u in users)
+            known.append(_trace_tape(tape, inputs, params, None if sure else check))
         if known[0]:
             return Traced(known[0].program, known[0].consts, (length,) * len(known[0].shape))
     traced = trace(flat, inputs, params, length, packed)
     concrete = not any(isinstance(const, jax.core.Tracer) for const in traced.consts)
     if concrete and traced.shape in ((), (length,)) and any(user.may_differ for user in users):
-        _check(flat, traced, params, length, example)
+        check(traced)
     return traced
 
 
@@ -131,16 +138,18 @@ def _known(*key: Hashable) -> list[Traced | None]:
     return []
 
 
-def _trace_tape(tape: Tape, inputs: int, params: int) -> Traced | None:
-    """Its program for any length, if it has one."""
+def _trace_tape(tape: Tape, inputs: int, params: int, check: Callable | None) -> Traced | None:
+    """Its program for any length, if it has one that agrees with the function."""
     try:
         traced = trace(tape.replay, inputs, params, _CHECKED)
+        if check and traced.program.pointwise:
+            check(traced)
     except (TypeError, ValueError):
-        return None  # The function's own trace can say which line is the cause.
+        return None  # The function's own trace may do better, or can say which line is the cause.
     return traced if traced.program.pointwise else None
 
 
-def _check(function: Callable, traced: Traced, params: int, length: int, example: Example) -> None:
+def _check(function: Callable, params: int, length: int, example: Example, traced: Traced) -> None:
     size = _CHECKED if traced.program.pointwise else length
     # Near one, most models are finite for any parameters. The real data reach their branches.
     near_one = np.linspace([0.5] * traced.program.inputs, 1.5, size).T

@@ -1,5 +1,6 @@
 """Single fits in a loop, each of which reuses what it can of the call before."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -52,7 +53,7 @@ def test_shuffled_points_after_sorted_ones():
     assert_close(jf.fit_curve("gaussian", X[order], y[order]).params, fit.params)
 
 
-def test_a_numpy_function_is_followed_when_what_it_refers_to_changes():
+def test_a_function_is_followed_when_what_it_refers_to_changes():
     settings = {"wave": np.cos}
 
     def guarded(x):
@@ -61,11 +62,26 @@ def test_a_numpy_function_is_followed_when_what_it_refers_to_changes():
         except TypeError:
             return x
 
-    for model in (lambda x, a: a * settings["wave"](x), lambda x, a: a * guarded(x)):
+    models = [
+        lambda x, a: a * settings["wave"](x),
+        lambda x, a: a * guarded(x),
+        lambda x, a: a * (jnp.cos(x) if settings["wave"] is np.cos else jnp.sin(x)),
+    ]
+    for model in models:
         for wave in (np.cos, np.sin):
             settings["wave"] = wave
             fit = jf.fit_curve(model, X, 2 * wave(X) + 1e-9 * X)
             assert_allclose(fit.params["a"], 2)
+
+
+@pytest.mark.parametrize(("xp", "expected"), [(np, 1), (jnp, 2)])
+def test_a_change_in_place_means_what_it_does_in_the_library_used(xp, expected):
+    def model(x, a):
+        y = other = xp.cos(x)
+        other *= 2
+        return a * y
+
+    assert_allclose(jf.fit_curve(model, X, 2 * np.cos(X) + 1e-9 * X).params["a"], expected)
 
 
 def test_a_numpy_function_compiles_nothing_for_a_similar_length():

@@ -99,7 +99,7 @@ def read_data(
 ) -> Data:
     """Check the arrays, and leave out the points that no dataset has."""
     choose("nan_policy", nan_policy, (None, "raise", "omit"))
-    x, y = _read_x(xdata), floats(ydata, "ydata")
+    x, y = _read_x(xdata), floats(ydata, "ydata", None)
     if not y.size:
         raise ValueError("ydata is empty")
     if y.size == 1 and y.ndim < 2:

@@ -47,12 +47,12 @@ class Options(NamedTuple):
         return np.select([below & above, above], [lower / 2 + upper / 2, upper - 1], lower + 1)
 
 
-def floats(value: Any, name: str) -> np.ndarray:
-    """An argument as a NumPy array of doubles."""
+def floats(value: Any, name: str, dtype: Any = float) -> np.ndarray:
+    """An argument as a NumPy array of doubles, or with `dtype=None` of the numbers that it has."""
     array = numbers(value, name)
     if is_traced(array):
         raise TypeError("curve_fit cannot run inside jit, vmap or grad. Use fit_curve, which can.")
-    return np.asarray(array, float)
+    return np.asarray(array, dtype)
 
 
 def read_options(
