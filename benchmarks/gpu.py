@@ -1,65 +1,120 @@
-"""A million fits on JAX's default devices, from the host and from arrays that are there already."""
+"""Large jobs on an accelerator, beside the same machine's CPU cores.
+
+`gpu:peaks:long` runs only the jobs whose name has one of those words.
+"""
+
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from curves import PEAK
-from harness import check, header, rate, row, timed
-from scipy.optimize import curve_fit
+from curves import CASES, PEAK
+from harness import check, duration, header, rounded, row, table, timed
+from peaks import with_optimistix
 
 import jaxfit as jf
+from jaxfit.batch.runner import cores
 
-COUNT, LOOPED = 1_000_000, 500
+COUNT, CHECKED = 1_000_000, 500
 # Gpufit's own benchmark: a round Gaussian on 5 x 5 pixels.
 GRID = dict(zip("uv", np.indices((5, 5)).reshape(2, -1) * 1.0, strict=True))
 SPOT = "a*exp(-((u - u0)^2 + (v - v0)^2)/(2*s^2)) + c"
-SPOT_NAMES = "a", "u0", "v0", "s", "c"
 
 
-def spot(x, a, u0, v0, s, c):
-    return a * np.exp(-((x[0] - u0) ** 2 + (x[1] - v0) ** 2) / (2 * s**2)) + c
+def curves(case, count, model=None, **options):
+    """With a built-in `model`, or the expression as one, there are no start values."""
+    y, starts = case.simulate(count)
+    y, start = y.astype(options.get("dtype")), None if model else case.named(starts)
+    return partial(jf.fit_curve, model or case.expression, case.x, y, start=start, **options)
 
 
-def spots(count, rng):
-    """Their pixels, starts within 20%, and scipy's answers for the first."""
-    x = np.array(list(GRID.values()))
+def spots(count):
+    rng = np.random.default_rng(0)
     truth = np.array([500, 2, 2, 1, 10]) + rng.uniform(-0.5, 0.5, (count, 5)) * [0, 1, 1, 0, 0]
-    y = spot(x, *truth.T[..., None]) + rng.normal(0, 5, (count, 25))
-    starts = truth * rng.uniform(0.8, 1.2, truth.shape)
-    fits = [curve_fit(spot, x, *pair)[0] for pair in zip(y[:LOOPED], starts, strict=False)]
-    return y, dict(zip(SPOT_NAMES, starts.T, strict=True)), np.array(fits)
+    a, u0, v0, s, c = truth.T[..., None]
+    y = a * np.exp(-((GRID["u"] - u0) ** 2 + (GRID["v"] - v0) ** 2) / (2 * s**2)) + c
+    y = (y + rng.normal(0, 5, y.shape)).astype(np.float32)
+    starts = (truth * rng.uniform(0.8, 1.2, truth.shape)).T
+    start = dict(zip(("a", "u0", "v0", "s", "c"), starts, strict=True))
+    return partial(jf.fit_curve, SPOT, GRID, y, start=start, dtype="float32")
 
 
-def main(count=COUNT):
-    count, rng = int(count), np.random.default_rng(0)
-    pixels, spot_starts, spot_answers = spots(count, rng)
-    y, starts = PEAK.simulate(count)
-    answers = PEAK.scipy_loop(y[:LOOPED], starts[:LOOPED])[0]
-    jobs = {
-        "Gpufit's 5 x 5 spots": (SPOT, GRID, pixels, spot_starts, spot_answers),
-        "peaks of 64 points": (PEAK.expression, PEAK.x, y, PEAK.named(starts), answers),
-    }
-    print(", ".join(device.device_kind for device in jax.local_devices()), end="\n\n")
-    header("fits/s", "type", "from the host", "from the device", "under `jit`", "first call")
-    for name, job in jobs.items():
-        for dtype in ("float32", "float64"):
-            with jax.enable_x64(dtype == "float64"):
-                timings = _three_ways(*job, dtype)
-            rates = (rate(count, timing.warm) for timing in timings)
-            row(name, dtype, *rates, f"{timings[0].first:.1f} s")
+def long_curve(length):
+    case = PEAK._replace(x=np.linspace(-5, 5, length))
+    y, starts = case.simulate(1)
+    return partial(jf.fit_curve, case.expression, case.x, y[0], start=case.named(starts[0]))
 
 
-def _three_ways(model, x, y, start, answers, dtype):
-    def fit(y, start):
-        return jf.fit_curve(model, x, y, start=start, search=False, dtype=dtype)
+def censored(family, count):
+    rng = np.random.default_rng(0)
+    lives, ends = 5 * rng.weibull(2, (count, 100)), rng.uniform(2, 12, (count, 100))
+    return partial(
+        jf.fit_distribution, family, np.minimum(lives, ends), right_censored=lives > ends
+    )
 
-    y, compiled = y.astype(dtype), jax.jit(fit)
-    there = jax.block_until_ready(jax.tree.map(jnp.asarray, (y, start)))
+
+def maxima(count):
+    return partial(jf.fit_distribution, "gev", np.random.default_rng(0).gumbel(size=(count, 50)))
+
+
+DECAY = CASES["decay with offset"]
+JOBS = {
+    "1,000,000 peaks": partial(curves, PEAK, COUNT),
+    "1,000,000 peaks, float32": partial(curves, PEAK, COUNT, dtype="float32"),
+    "1,000,000 spots of 5 x 5 pixels, float32": partial(spots, COUNT),
+    "1,000,000 peaks, built-in, no start": partial(curves, PEAK, COUNT, "gaussian"),
+    "200,000 decays, expression, no start": partial(curves, DECAY, 200_000, DECAY.expression),
+    "200,000 peaks, Huber's loss": partial(curves, PEAK, 200_000, loss="huber"),
+    "one long curve of 10,000,000 points": partial(long_curve, 10_000_000),
+    "500,000 censored Weibull samples of 100": partial(censored, "weibull", 500_000),
+    "50,000 censored gamma samples of 100": partial(censored, "gamma", 50_000),
+    "500,000 GEV samples of 50": partial(maxima, 500_000),
+}
+
+
+def main(*parts):
+    print(f"{', '.join(device.device_kind for device in jax.local_devices())}; {cores()} cores\n")
+    if jax.default_backend() == "cpu":
+        print("There is no accelerator.")
+        return
+    header("job", "accelerator", "CPU cores", "ratio", "first call")
+    for name, make in JOBS.items():
+        if any(part in name for part in parts or [""]):
+            row(name, *compare(make()))
+    if not parts or "jit" in parts:
+        under_jit()
+
+
+def compare(call):
+    there = timed(call, 3)
+    with jax.default_device("cpu"):
+        here = timed(call, 3)
+    answers = (np.atleast_2d(part)[:CHECKED] for part in table(here.result))
+    check(there.result, *answers, within=0.02, share=0.99)
+    ratio = f"{rounded(here.warm / there.warm, 2)}x"
+    return duration(there.warm), duration(here.warm), ratio, duration(there.first)
+
+
+@jax.enable_x64()
+def under_jit():
+    """The peaks with their data and results left on the device, against optimistix and scipy."""
+    y, starts = PEAK.simulate(COUNT)
+    looped = timed(lambda: PEAK.scipy_loop(y[:CHECKED], starts[:CHECKED]), 3)
+    y, starts = jnp.asarray(y), jnp.asarray(starts)
+
+    @jax.jit
+    def ours(y, starts):
+        return jf.fit_curve(PEAK.expression, PEAK.x, y, start=PEAK.named(starts), search=False)
+
+    print()
+    header("1,000,000 peaks", "time", "first call")
     timings = [
-        timed(lambda: fit(y, start), 3),
-        timed(lambda: fit(there[0], start), 3),
-        timed(lambda: jax.block_until_ready(compiled(*there)), 3),
+        timed(lambda call=call: jax.block_until_ready(call(y, starts)), 3)
+        for call in (ours, with_optimistix)
     ]
-    for timing in timings:
-        check(jax.tree.map(np.asarray, timing.result), answers, within=0.02, share=0.99)
-    return timings
+    fit = jax.tree.map(np.asarray, timings[0].result)
+    check(fit, *looped.result)
+    check(fit, *map(np.asarray, timings[1].result))
+    for name, timing in zip(("jaxfit under `jit`", "optimistix under `jit`"), timings, strict=True):
+        row(name, duration(timing.warm), duration(timing.first))
+    row("loop over scipy, scaled up", duration(looped.warm * COUNT / CHECKED), "")
