@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxfit.solver.platform import on_cpu
 from jaxfit.solver.sums import once
 
 _BLOCK = 1 << 12
@@ -20,7 +21,7 @@ _FEWEST_BLOCKS = 8
 def is_long(length: int) -> bool:
     """Whether a dataset of this padded length is to be taken in blocks."""
     divides = length >= _FEWEST_BLOCKS * _BLOCK and length % _BLOCK == 0
-    return divides and jax.default_backend() == "cpu"
+    return divides and on_cpu()
 
 
 def map_blocks(function: Callable[..., Any], arrays: Any, *shared: Any) -> Any:
