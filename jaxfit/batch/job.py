@@ -12,7 +12,7 @@ from jaxfit.solver.status import Status
 
 # The work of a pass on one dataset, against the fast pass's. The iterations of the later passes
 # vary widely between datasets, so their tiles are small for that reason too.
-_WEIGHT = {Pass.CAREFUL: 4, Pass.RUNAWAY: 32, Pass.SEARCH: 512}
+_WEIGHT = {Pass.CAREFUL: 4, Pass.RUNAWAY: 16, Pass.SEARCH: 64}
 
 
 class Description(Protocol):
@@ -79,5 +79,6 @@ def first_state(plan: Plan, start: Any, xp: Any) -> State:
         iterations=xp.zeros(batch, np.int32),
         searches=xp.zeros(batch, np.int8),
         tidied=xp.zeros(batch, bool),
+        resume=xp.zeros(batch, np.int8),
         next=xp.broadcast_to(first, batch).astype(np.int8),
     )

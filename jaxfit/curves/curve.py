@@ -51,6 +51,11 @@ class Setting:
         return structure_of(self.program, self.layout)
 
     @property
+    def plain(self) -> bool:
+        """Whether the objective is the sum of the squared residuals of y itself."""
+        return (self.loss, self.errors) == ("squared", "additive")
+
+    @property
     def guesses(self) -> bool:
         """Whether some nonlinear parameter lacks a start value."""
         return not set(self.missing).isdisjoint(self.structure.nonlinear)

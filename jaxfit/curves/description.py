@@ -29,8 +29,14 @@ class CurveFit:
     @property
     def direct(self) -> bool:
         """Whether the fit has a closed form."""
-        plain = (self.setting.loss, self.setting.errors) == ("squared", "additive")
-        return plain and not self.bounded and not self.setting.structure.nonlinear
+        return self.setting.plain and not self.bounded and not self.setting.structure.nonlinear
+
+    @property
+    def sifts(self) -> bool:
+        """Whether any signal that the model could fit would show along x, above a baseline."""
+        setting, structure = self.setting, self.setting.structure
+        smooth = setting.program.pointwise and len(setting.predictors) == 1 and not structure.angles
+        return setting.plain and smooth and bool(structure.linear) and self.search is None
 
     @property
     def plan(self) -> Plan:
@@ -43,7 +49,9 @@ class CurveFit:
             return Plan(first, descent)
         if setting.guesses and not setting.builtin:
             first = Pass.SEARCH
-        plan = Plan(first, descent, self.search, tidy=True)
+        plan = Plan(first, descent, self.search, tidy=True, sifts=self.sifts)
+        # The search minimises squares, so it can only stand in for a descent that does.
+        plan = plan._replace(hurries=setting.plain and self.search is not False)
         # Squares mostly take six iterations, and a longer round would wait for the few that do not.
         return plan._replace(round=9) if setting.loss == "squared" else plan
 

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxfit.curves.curve import Curve, Setting
+from jaxfit.curves.noise import only_noise
 from jaxfit.curves.starts import CurveProblem
 from jaxfit.expressions.derivatives import triangle
 from jaxfit.inputs.dataset import Dataset, broken, data_status
@@ -147,6 +148,12 @@ class Squares(CurveProblem):
         level = lax.stop_gradient(self.linearize(params, None).level) or self.level(self.rounding)
         (value,) = sums([self.loss(params, level)])
         return value + self.penalty.value(params) if self.penalty else value
+
+    def only_noise(self, params: Array) -> Array:
+        # The baseline knows nothing of correlated errors, or of what a penalty determines.
+        if self.penalty or self.curve.mixing is not None:
+            return jnp.zeros((), bool)
+        return only_noise(self.curve, params)
 
     def penalise(self, penalty: Penalty) -> None:
         """The size of the errors still takes a spare point to estimate."""

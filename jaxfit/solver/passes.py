@@ -27,6 +27,12 @@ from jaxfit.solver.sums import once
 _ROUND = 12
 _FAST_ITERATIONS = 150
 _CAREFUL_ITERATIONS = 400
+# A descent crawls if, after this many iterations, a whole round gains less than one variance. It
+# is then nearly always in a valley without end, or in the wrong one.
+_CRAWL_ITERATIONS = 90
+# After a search, a descent has this many to show that it is not crawling still.
+_TRIAL_ITERATIONS = 30
+_SEARCHED, _PERSISTING = 2, 3
 
 
 class Pass(IntEnum):
@@ -36,11 +42,12 @@ class Pass(IntEnum):
     OPTIMISE = 1
     DIRECT = 2
     FAST = 3
-    CAREFUL = 4
-    SEARCH = 5
-    RUNAWAY = 6
-    TIDY = 7
-    DONE = 8
+    SIFT = 4
+    CAREFUL = 5
+    SEARCH = 6
+    RUNAWAY = 7
+    TIDY = 8
+    DONE = 9
 
 
 class Plan(NamedTuple):
@@ -58,6 +65,10 @@ class Plan(NamedTuple):
     """Whether the fast pass begins with `Problem.guess`, which saves reading the data twice."""
     exhaustive: bool = False
     """Whether the search sees every optimum. It then comes before any slow descent."""
+    sifts: bool = False
+    """Whether to look for mere noise, once, before any of the slow work."""
+    hurries: bool = False
+    """Whether a descent that crawls is searched and profiled at once, and resumed if that fails."""
 
     @property
     def closed(self) -> bool:
@@ -71,6 +82,7 @@ class Plan(NamedTuple):
         needed = {self.first, self.descent, Pass.CAREFUL, Pass.RUNAWAY}
         needed |= {Pass.FAST} if self.descent == Pass.OPTIMISE else set()
         needed |= {Pass.SEARCH} if self.search is not False else set()
+        needed |= {Pass.SIFT} if self.sifts else set()
         return sorted(needed | ({Pass.TIDY} if self.tidy else set()))
 
 
@@ -84,8 +96,11 @@ class State(NamedTuple):
     status: Any
     iterations: Any
     searches: Any
-    """0 before any search, 1 after one that kept to partial start values, 2 after a free one."""
+    """0 before any search, 1 after one that kept to partial start values, 2 after a free one,
+    and 3 once a hurried descent has been resumed."""
     tidied: Any
+    resume: Any
+    """The pass to follow the sift: zero before any, and `DONE` once it has found mere noise."""
     next: Any
 
 
@@ -134,14 +149,43 @@ def fast(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
         retry = jnp.where(hopeless & (state.searches == 0), Pass.SEARCH, retry)
     failed = state.status == Status.NOT_CONVERGED
     ridge = state.status == Status.UNIDENTIFIED
-    return state._replace(next=jnp.select([failed, ridge], [retry, Pass.DONE], state.next)), report
+    following = jnp.select([failed, ridge], [retry, Pass.DONE], state.next)
+    if plan.sifts:
+        slow = (following == Pass.FAST) & (state.iterations > 2 * plan.round)
+        due = (state.resume == 0) & (
+            slow | (following == Pass.CAREFUL) | (following == Pass.SEARCH)
+        )
+        state = state._replace(resume=jnp.where(due, following, state.resume))
+        following = jnp.where(due, Pass.SIFT, following)
+    return state._replace(next=following), report
+
+
+def sift(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
+    """End a failed or doubted fit if its data are mere noise, which determines no parameter."""
+    noise = problem.only_noise(state.params)
+    # A fit that had errors goes back to have them withdrawn.
+    last = jnp.where(state.status == Status.NOT_CONVERGED, Pass.DONE, Pass.FAST)
+    return state._replace(
+        status=jnp.where(noise, Status.UNIDENTIFIED, state.status),
+        resume=jnp.where(noise, Pass.DONE, state.resume),
+        next=jnp.where(noise, last, state.resume),
+    ), {}
 
 
 def careful(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
     """One round of Newton's method on a factored curvature, with the full diagnosis."""
-    end, straggles = _one_round(problem, problem.factor, state, _ROUND // 2, _CAREFUL_ITERATIONS)
-    state, report = conclude(problem, plan, state, diagnose(problem, end), end.iterations)
-    return state._replace(next=jnp.where(straggles, Pass.CAREFUL, state.next)), report
+    trial = plan.hurries & (state.searches == _SEARCHED)
+    longest = jnp.where(trial, _TRIAL_ITERATIONS, _CAREFUL_ITERATIONS)
+    end, straggles = _one_round(problem, problem.factor, state, _ROUND // 2, longest)
+    after, report = conclude(problem, plan, state, diagnose(problem, end), end.iterations)
+    if plan.hurries:
+        level = end.local.level
+        crawls = (after.status == Status.NOT_CONVERGED) & (after.iterations >= _CRAWL_ITERATIONS)
+        crawls &= problem.value(state.params) - level.value < level.unit
+        unfinished = trial & (end.iterations == longest) & ~end.converged & ~crawls
+        straggles = unfinished | (straggles & ~(crawls & (state.searches <= _SEARCHED)))
+        after = after._replace(searches=jnp.where(unfinished, _PERSISTING, after.searches))
+    return after._replace(next=jnp.where(straggles, Pass.CAREFUL, after.next)), report
 
 
 def direct(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
@@ -178,8 +222,11 @@ def search(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
 def runaway(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
     """Find out whether a fit failed because there is no optimum."""
     endless = runs_away(problem, state.params, state.origin, state.weak)
+    hurried = plan.hurries & (state.searches == _SEARCHED) & (state.status == Status.NOT_CONVERGED)
     return state._replace(
-        status=jnp.where(endless, Status.NO_OPTIMUM, state.status), next=Pass.DONE
+        status=jnp.where(endless, Status.NO_OPTIMUM, state.status),
+        searches=jnp.where(hurried, _PERSISTING, state.searches),
+        next=jnp.where(hurried & ~endless, Pass.CAREFUL, Pass.DONE),
     ), {}
 
 
@@ -197,6 +244,7 @@ PASSES: dict[Pass, Callable[[Problem, Plan, State], tuple[State, Report]]] = {
     Pass.OPTIMISE: optimise,
     Pass.DIRECT: direct,
     Pass.FAST: fast,
+    Pass.SIFT: sift,
     Pass.CAREFUL: careful,
     Pass.SEARCH: search,
     Pass.RUNAWAY: runaway,
@@ -225,6 +273,9 @@ def conclude(
         determined = determined & ~limited
     if (endless := problem.endless(diagnosis)) is not False:
         status = jnp.where(endless, Status.NO_OPTIMUM, status)
+    if plan.sifts:
+        noise = state.resume == Pass.DONE
+        status, determined = jnp.where(noise, Status.UNIDENTIFIED, status), determined & ~noise
     state = state._replace(
         params=params,
         origin=jnp.where(jnp.isnan(state.origin), clip(state.params, problem.box), state.origin),
@@ -236,6 +287,9 @@ def conclude(
     if plan.search is not False:
         doubted = (state.searches == 0) & (plan.search or problem.doubts(params))
         failed = (state.searches < 2) & (state.status > Status.AT_BOUND)
+        if plan.sifts:
+            # No other basin can be better than a curve through every point.
+            failed &= ~((level.value <= 1e3 * level.rounding) & (status == Status.UNIDENTIFIED))
         following = jnp.where(doubted | failed, Pass.SEARCH, following)
 
     report = summarise(problem, params, level, diagnosis.root, determined)
@@ -263,7 +317,7 @@ def summarise(
 
 
 def _one_round(
-    problem: Problem, expand: Expand, state: State, first: int, longest: int
+    problem: Problem, expand: Expand, state: State, first: int, longest: Any
 ) -> tuple[End, Array]:
     """Descend, and say whether another round is due. One of `longest` iterations is the last."""
     due = 2 * state.iterations + first

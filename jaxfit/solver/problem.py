@@ -174,6 +174,10 @@ class Problem(ABC):
         """Whether an optimum may be only a local one, so that a search is due."""
         return jnp.zeros((), bool)
 
+    def only_noise(self, params: Array) -> Array:
+        """Whether the data show nothing that a longer descent or a search could fit."""
+        raise NotImplementedError
+
     def untidy(self, params: Array) -> Array:
         """Whether `canonical` may have something to do."""
         return jnp.zeros((), bool)

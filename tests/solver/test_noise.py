@@ -1,0 +1,39 @@
+"""Datasets that are mere noise end early, and those with a signal do not."""
+
+import numpy as np
+from support import PEAK, START, X, assert_same_fit, peak, quietly
+
+import jaxfit as jf
+
+NOISE = np.random.default_rng(0).normal(size=(200, len(X)))
+
+
+def test_noise_is_given_up_early_and_shows_no_errors():
+    with quietly():
+        fit = jf.fit_curve(PEAK, X, 5 + NOISE, start=START)
+        again = jf.fit_curve(PEAK, X, (5 + NOISE)[150:], start=START)
+    assert_same_fit(fit[150:], again)
+    assert np.mean(fit.iterations < 50) > 0.9
+    given_up = fit[(fit.status == jf.Status.UNIDENTIFIED) & (fit.iterations < 50)]
+    assert len(given_up.status) > 50
+    assert np.isnan(list(given_up.stderr.values())).all()
+    assert (given_up.r2 > -0.01).all()
+
+
+def test_a_faint_peak_far_from_its_start_is_not_taken_for_noise():
+    rng = np.random.default_rng(1)
+    mu, s = rng.uniform(-4, 4, (200, 1)), np.geomspace(0.1, 2, 200)[:, None]
+    shape = peak(X, 1, mu, s, 0)
+    # Each stands nine standard errors above the background.
+    truth = 9 * shape / (shape.std(axis=1, keepdims=True) * len(X) ** 0.5)
+    with quietly():
+        fit = jf.fit_curve(PEAK, X, truth + NOISE, start={"a": 1, "mu": 90, "s": 0.5, "c": 0})
+    assert not (fit.status == jf.Status.UNIDENTIFIED).any()
+    assert np.mean(fit.rss <= (NOISE**2).sum(axis=1)) >= 0.99
+
+
+def test_a_crawl_along_a_valley_without_end_is_cut_short():
+    with quietly():
+        fit = jf.fit_curve(PEAK, X, 5 - 0.1 * X**2 - 0.001 * X**4 + 0.01 * NOISE[:8], start=START)
+    assert (fit.status == jf.Status.NO_OPTIMUM).all()
+    assert (fit.iterations < 500).all()
