@@ -89,8 +89,7 @@ def compare(call):
     there = timed(call, 3)
     with jax.default_device("cpu"):
         here = timed(call, 3)
-    answers = (np.atleast_2d(part)[:CHECKED] for part in table(here.result))
-    check(there.result, *answers, within=0.02, share=0.99)
+    check(there.result, *map(np.atleast_2d, table(here.result)), within=0.02, share=0.9999)
     ratio = f"{rounded(here.warm / there.warm, 2)}x"
     return duration(there.warm), duration(here.warm), ratio, duration(there.first)
 

@@ -90,8 +90,6 @@ def run_chunks(
             ]
             inputs = [on_device(array, device) for array in inputs]
             outputs = kernel.on(device)(np.int32(-(-len(part) // tile)), *inputs)
-        # `device_get` has all the copies under way at once, which only a distant device repays.
-        outputs = outputs if cpu else jax.device_get(outputs)
         store(chosen, jax.tree.map(lambda out: np.asarray(out)[: len(part)], outputs))
 
     workers = _cpu_threads(len(rows) * row_bytes) if cpu else _FEEDERS * len(places)

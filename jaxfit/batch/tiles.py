@@ -30,6 +30,7 @@ _UNWANTED_PASSES = "cse_barrier_expander,small-while-loop-hoisting"
 # of them, it waits for ever.
 _BATCHED_LAPACK = re.compile(r"@lapack_.*\(tensor<\d+x\d+x\d+x")
 _SOLE_TURN = threading.Lock()
+_ACCELERATOR_TURNS: dict[Any, threading.Lock] = {}
 
 
 @contextmanager
@@ -111,9 +112,28 @@ class Kernel:
                 shapes = jax.tree.map(lambda shape: shape.update(sharding=whole), self._shapes)
                 with jax.default_device("cpu" if cpu else jax.default_device.value):
                     lowered = self._function.lower(*shapes)
-                self._compiled[device] = lowered.compile(self._options if cpu else None)
+                self._compiled[device] = (
+                    lowered.compile(self._options) if cpu else _remotely(lowered.compile(), device)
+                )
                 self.concurrent = not _BATCHED_LAPACK.search(lowered.as_text())
             return self._compiled[device]
+
+
+def _remotely(compiled: Callable, device: Any) -> Callable:
+    """Run on an accelerator, with only the copies there and back under way beside other work.
+
+    When threads call at once with arrays that are still on the host, a GPU may read one before it
+    has all arrived, and so fit other data with no error.
+    """
+    turn = _ACCELERATOR_TURNS.setdefault(device, threading.Lock())
+
+    def run(*arguments: Any) -> Any:
+        arguments = jax.block_until_ready(jax.device_put(arguments, device))
+        with turn:
+            results = jax.block_until_ready(compiled(*arguments))
+        return jax.device_get(results)
+
+    return run
 
 
 @lru_cache(maxsize=128)

@@ -1,7 +1,14 @@
-"""Several devices, which JAX can only be given in a new process."""
+"""An accelerator, and several devices, which JAX can only be given in a new process."""
 
 import subprocess
 import sys
+
+import jax
+import numpy as np
+import pytest
+from support import assert_same_fit
+
+import jaxfit as jf
 
 SCRIPT = """
 import jax, numpy as np
@@ -30,6 +37,20 @@ assert not any(copied)
 np.testing.assert_allclose(there.cov, one.cov, 1e-5)
 np.testing.assert_allclose(there[:9].residuals, one[:9].residuals, atol=1e-6)
 """
+
+
+def test_many_chunks_on_an_accelerator_give_the_same_fits_every_time():
+    if jax.default_backend() == "cpu":
+        pytest.skip("there is no accelerator")
+    rng = np.random.default_rng(0)
+    lives, ends = rng.weibull(2, (300_000, 100)), rng.uniform(0.5, 2, (300_000, 100))
+    times, censored = np.minimum(lives, ends), lives > ends
+    first = jf.fit_distribution("weibull", times, right_censored=censored)
+    # The likelihood equation of the scale.
+    scale, shape = first.params["scale"][:, None], first.params["shape"][:, None]
+    np.testing.assert_allclose(((times / scale) ** shape).sum(1), (~censored).sum(1), 1e-5)
+    for _ in range(30):
+        assert_same_fit(jf.fit_distribution("weibull", times, right_censored=censored), first, 0)
 
 
 def test_a_batch_spreads_over_devices_and_stays_on_them():
