@@ -122,8 +122,8 @@ class Kernel:
 def _remotely(compiled: Callable, device: Any) -> Callable:
     """Run on an accelerator, with only the copies there and back under way beside other work.
 
-    When threads call at once with arrays that are still on the host, a GPU may read one before it
-    has all arrived, and so fit other data with no error.
+    If threads pass NumPy arrays to compiled code at the same time, a GPU may find part of one
+    garbled (an H100 does with JAX 0.11), and so fit other data with no error.
     """
     turn = _ACCELERATOR_TURNS.setdefault(device, threading.Lock())
 

@@ -59,6 +59,12 @@ class Model:
 ModelLike = str | Callable | Model
 
 
+def names_in(model: ModelLike) -> set[str]:
+    """The predictors and parameters that its expressions spell out."""
+    texts = [term for term in Model(model).terms if isinstance(term, str) and term not in BUILTINS]
+    return {name for text in texts for name in parse(text).names}
+
+
 @dataclass(frozen=True)
 class _Term:
     source: str | Callable

@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from jaxfit.curves.builtin import BUILTINS
 from jaxfit.curves.fitted import FittedCurve
-from jaxfit.curves.model import Model, ModelLike, resolve
+from jaxfit.curves.model import ModelLike, names_in, resolve
 from jaxfit.curves.options import Noise
 from jaxfit.curves.robust import ROBUST
-from jaxfit.expressions.parser import parse
 from jaxfit.fit.finish import finish
 from jaxfit.fit.request import Request
 from jaxfit.fit.small import solve_small
@@ -126,8 +124,5 @@ def _solve(
 
 def _as_written(model: ModelLike, x: Any, column: str | None) -> Any:
     """x under the name of its column, if that is what an expression calls it."""
-    if not column:
-        return x
-    texts = [t for t in Model(model).terms if isinstance(t, str) and t not in BUILTINS]
-    names = {name for text in texts for name in parse(text).names}
+    names = names_in(model) if column else ()
     return {column: x} if column in names and "x" not in names else x

@@ -49,8 +49,10 @@ def test_many_chunks_on_an_accelerator_give_the_same_fits_every_time():
     # The likelihood equation of the scale.
     scale, shape = first.params["scale"][:, None], first.params["shape"][:, None]
     np.testing.assert_allclose(((times / scale) ** shape).sum(1), (~censored).sum(1), 1e-5)
-    for _ in range(30):
-        assert_same_fit(jf.fit_distribution("weibull", times, right_censored=censored), first, 0)
+    with jax.enable_x64():
+        there = jax.device_put(times)
+    for sample in [times, there] * 20:
+        assert_same_fit(jf.fit_distribution("weibull", sample, right_censored=censored), first, 0)
 
 
 def test_a_batch_spreads_over_devices_and_stays_on_them():

@@ -222,7 +222,8 @@ def test_censoring_and_intervals_by_name(kind):
     frame.loc[3, ["hours", "upper", "late"]] = None
     groups = frame.dropna().groupby("id", sort=False)
     rate = groups["late"].agg(lambda late: (~late).sum()).to_numpy(float) / groups["hours"].sum()
-    options = {"data": kind(frame), "by": "id"}
+    with np.errstate(invalid="ignore"):  # pandas 2 tries infinity as an integer.
+        options = {"data": kind(frame), "by": "id"}
     fit = jf.fit_distribution("exponential", "hours", right_censored="late", **options)
     assert_allclose(fit.params["rate"], rate, 1e-6)
     fit = jf.fit_distribution("exponential", jf.Intervals("hours", "upper"), **options)

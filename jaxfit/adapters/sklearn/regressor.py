@@ -8,9 +8,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxfit.adapters.sklearn.fitting import HoldsFit, check_sample_weight, column_names, fit_with
-from jaxfit.curves.builtin import BUILTINS
-from jaxfit.curves.model import Model, ModelLike
-from jaxfit.expressions.parser import parse
+from jaxfit.curves.model import ModelLike, names_in
 from jaxfit.fit import fit_curve
 from jaxfit.inputs.options import not_among
 from jaxfit.inputs.parameters import ByName
@@ -75,8 +73,7 @@ class CurveRegressor(RegressorMixin, HoldsFit):
         names = column_names(self)
         wanted = range(len(names)) if self.features is None else self.features
         places = [_place(f, names) for f in ([wanted] if isinstance(wanted, str | int) else wanted)]
-        terms = [term for term in Model(self.model).terms if isinstance(term, str)]
-        spelt = {name for term in terms if term not in BUILTINS for name in parse(term).names}
+        spelt = names_in(self.model)
         lone = len(places) == 1 and (names[places[0]] not in spelt or "x" in spelt)
         if lone and not hasattr(self, "feature_names_in_"):
             # Without names from the user, x0 is the centre of a peak, and no column.
