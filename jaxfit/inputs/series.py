@@ -32,6 +32,20 @@ def as_series(value: Any) -> Any:
     return nw.from_native(value, series_only=True) if is_series else None
 
 
+def index_of(value: Any) -> Any:
+    """That of a pandas series, wrapped or not, or None for anything else."""
+    if not hasattr(value, "to_numpy"):
+        return None
+    nw = narwhals()
+    native = nw.to_native(value, pass_through=True)
+    return native.index if nw.dependencies.is_pandas_like_series(native) else None
+
+
+def has_real_dtype(value: Any) -> bool:
+    """Whether it holds NumPy's real numbers, so that narwhals need not take time to look at it."""
+    return isinstance(dtype := getattr(value, "dtype", None), np.dtype) and dtype.kind in "biuf"
+
+
 def take_rows(column: Any, rows: np.ndarray) -> Any:
     """Some rows of a library's own column, in its type and without an index."""
     if narwhals().dependencies.is_pandas_series(column):
@@ -72,6 +86,8 @@ def unwrapped(value: Any, name: str) -> Any:
         # NumPy has no counterpart of the narrow floating-point types.
         narrow = value.is_floating_point() and value.element_size() < 4
         return (value.detach().float() if narrow else value.detach()).numpy()
+    if has_real_dtype(value) and type(value).__module__.startswith("pandas"):
+        return value.to_numpy()
     if (series := as_series(value)) is None:
         return value
     values = series_values(series)

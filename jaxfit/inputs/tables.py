@@ -9,7 +9,14 @@ from jaxfit.inputs.arrays import is_traced, numbers
 from jaxfit.inputs.legend import Legend
 from jaxfit.inputs.options import not_among
 from jaxfit.inputs.ragged import Ragged
-from jaxfit.inputs.series import as_series, narwhals, refuse_text, series_values, unwrapped
+from jaxfit.inputs.series import (
+    as_series,
+    index_of,
+    narwhals,
+    refuse_text,
+    series_values,
+    unwrapped,
+)
 
 
 class Labels(NamedTuple):
@@ -100,8 +107,7 @@ class Table:
 
     def _check_index(self, value: Any, name: str) -> None:
         """pandas would align a series with the table or with another, where this goes by rows."""
-        series = as_series(value)
-        if series is None or (theirs := narwhals().maybe_get_index(series)) is None:
+        if (theirs := index_of(value)) is None:
             return
         is_frame = not isinstance(self._data, Mapping)
         if is_frame and (ours := narwhals().maybe_get_index(self._data)) is not None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxfit.inputs.series import as_series, narwhals, series_values
+from jaxfit.inputs.series import as_series, has_real_dtype, narwhals, series_values
 
 _SCALARS = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
 _NUMBERS = "Give numbers, or the same kind of time as in the fit."
@@ -73,6 +73,8 @@ def _is_nested(value: Any) -> bool:
 
 def _read(value: Any) -> tuple[Any, bool]:
     """NumPy's times, or None if there are none, and whether they had a time zone."""
+    if has_real_dtype(value):
+        return None, False
     if (series := as_series(value)) is not None:
         if series.dtype in (narwhals().Datetime, narwhals().Date, narwhals().Duration):
             zoned = getattr(series.dtype, "time_zone", None) is not None

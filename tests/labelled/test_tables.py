@@ -155,6 +155,12 @@ def test_series_in_different_orders_are_refused():
     assert_allclose(values(later), np.polyfit(t, frame["v"], 1))
 
 
+def test_the_index_of_a_table_can_be_its_predictor():
+    frame = lines([64]).set_index("t")
+    fit = jf.fit_curve("linear", frame.index, "v", data=frame)
+    assert_allclose(values(fit), np.polyfit(frame.index, frame["v"], 1))
+
+
 def test_a_plain_batch_goes_by_its_positions():
     fit = jf.fit_curve(PEAK, X, peaks(2, 3), start=START)
     found = fit[fit.params["a"] == fit.params["a"][1, 2]].to_frame()
