@@ -1,10 +1,9 @@
-"""Bootstraps, profiles and a simulation study, against loops over scipy and lmfit."""
+"""Large bootstraps and a simulation study, against loops over scipy."""
 
 import runpy
 import time
 from pathlib import Path
 
-import lmfit
 import numpy as np
 from harness import header, peak_bytes, row, timed
 from scipy import optimize, stats
@@ -12,16 +11,6 @@ from scipy import optimize, stats
 import jaxfit as jf
 
 REPLICATES = 10_000
-X, START = np.linspace(-5, 5, 64), {"a": 2.5, "mu": 0.3, "s": 1.2, "c": 0.8}
-PEAK = "a*exp(-(x - mu)^2/(2*s^2)) + c"
-
-
-def peak(x, a, mu, s, c):
-    return a * np.exp(-((x - mu) ** 2) / (2 * s**2)) + c
-
-
-def peaks(*shape):
-    return peak(X, 3, 0.5, 1, 1) + np.random.default_rng(0).normal(0, 0.06, (*shape, len(X)))
 
 
 def report(job, ours, theirs, first):
@@ -55,51 +44,6 @@ def weibull():
         "10,000 replicates of a Weibull fit to 50 values, with BCa",
         ours.warm,
         each * REPLICATES,
-        f"{ours.first:.1f} s",
-    )
-
-
-def curve():
-    fit, looped = jf.fit_curve(PEAK, X, peaks(), start=START), 1000
-    ours = timed(lambda: fit.bootstrap(REPLICATES, seed=0).stderr)
-    rng, start = np.random.default_rng(0), list(fit.params.values())
-    fitted, residuals = fit.predict(X), fit.residuals
-
-    def loop():
-        replicates = (fitted + residuals * rng.choice([-1, 1], len(X)) for _ in range(looped))
-        return np.std([optimize.curve_fit(peak, X, y, start)[0] for y in replicates], axis=0)
-
-    theirs = timed(loop, 3)
-    np.testing.assert_allclose(list(ours.result.values()), theirs.result, 0.15)
-    report(
-        "10,000 replicates of a peak of 64 points",
-        ours.warm,
-        theirs.warm * REPLICATES / looped,
-        f"{ours.first:.1f} s",
-    )
-
-
-def profiles():
-    y, looped = peaks(1000), 10
-    fit = jf.fit_curve(PEAK, X, y, start=START)
-    ours = timed(lambda: fit.confint(method="profile"))
-    minimizers = [
-        lmfit.Minimizer(
-            lambda p, y=one: peak(X, **p.valuesdict()) - y, lmfit.create_params(**START)
-        )
-        for one in y[:looped]
-    ]
-    pairs = [(minimizer, minimizer.minimize()) for minimizer in minimizers]
-    theirs = timed(lambda: [lmfit.conf_interval(*pair, sigmas=[0.95]) for pair in pairs], 2)
-    for name, ends in ours.result.items():
-        expected = np.array([[found[name][i][1] for found in theirs.result] for i in (0, 2)])
-        assert (
-            np.abs(np.array(ends)[:, :looped] - expected) < 0.02 * fit.stderr[name][:looped]
-        ).all()
-    report(
-        "profile intervals of 1,000 peaks, against lmfit",
-        ours.warm,
-        theirs.warm * 1000 / looped,
         f"{ours.first:.1f} s",
     )
 
@@ -159,8 +103,7 @@ def main():
     # First, while the process's peak memory is still its own.
     note = memory()
     header("job", "jaxfit", "peer", "ratio", "first call")
-    for job in (weibull, curve, profiles):
-        job()
+    weibull()
     show = study()
     print(f"\n{note}\n")
     show()

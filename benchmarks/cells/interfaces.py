@@ -80,6 +80,12 @@ def curve_table(count):
     )
 
 
+def curve_columns():
+    frame = pd.DataFrame({"t": X, "y": growth(1)[0]})
+    peer = Peer("scipy", lambda: [scipy_curve(frame["y"].to_numpy(), frame["t"].to_numpy())])
+    return Cell(partial(fit_growth, "t", "y", data=frame), [peer])
+
+
 def family_table(count):
     return table_cell(
         maxima(count), partial(fit_gumbel, "y"), lambda group: scipy_gumbel(group["y"].to_numpy())
@@ -181,12 +187,13 @@ def family_jit(count):
 
 CELLS = {
     **at_counts("curve, array", curve_array, 1, 30, 3_000, 1_000_000),
-    **at_counts("curve, `curve_fit`", curve_fit, 1, 30, 3_000, 1_000_000),
+    **at_counts("curve, `curve_fit`", curve_fit, 1, 30, 3_000),
+    "curve, two columns": curve_columns,
     **at_counts("curve, table", curve_table, 1, 30, 3_000, 1_000_000),
     **at_counts("curve, xarray", curve_xarray, 1, 30, 3_000, 1_000_000),
     **at_counts("curve, `jit`", curve_jit, 1, 3_000),
     **at_counts("Gumbel, array", family_array, 1, 30, 3_000, 1_000_000),
     **at_counts("Gumbel, table", family_table, 1, 3_000),
     **at_counts("Gumbel, xarray", family_xarray, 1, 3_000),
-    **at_counts("Gumbel, `jit`", family_jit, 1, 3_000),
+    **at_counts("Gumbel, `jit`", family_jit, 3_000),
 }

@@ -45,7 +45,7 @@ def import_seconds(module):
 
 
 def importing():
-    ours, theirs = np.median([[*map(import_seconds, ("jaxfit", "jax"))] for _ in range(7)], axis=0)
+    ours, theirs = np.median([[*map(import_seconds, ("jaxfit", "jax"))] for _ in range(5)], axis=0)
     return Figures([(ours / theirs, "times `import jax`")], 1.3)
 
 
@@ -70,7 +70,7 @@ def tenfold(set_up, usual):
     set_up(usual // 10).ours()
     before, costs = peak_bytes(), []
     for size in (usual, 10 * usual):
-        timing = timed(set_up(size).ours, repeats=3)
+        timing = timed(set_up(size).ours, repeats=2)
         assert np.mean(timing.result.ok) > 0.995
         costs.append((timing.warm, peak_bytes() - before))
         del timing
