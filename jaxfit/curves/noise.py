@@ -17,13 +17,13 @@ from jaxfit.solver.sums import greatest, maxima, once, sums, total
 # With fewer points, in all or for each nonlinear parameter, a curve could pass for noise.
 _FEWEST_POINTS = 32
 _POINTS_PER_PARAMETER = 10
-# These are set so that normal noise fails one of the tests about once in a hundred times.
+# These are set so that normal noise fails one of the tests once or twice in a hundred times.
 _GAIN = 18
 """The variances that a fit may explain."""
-_STRETCH = 1.55
-"""Standard deviations by which the mean of a stretch may exceed the greatest that is usual."""
+_STRETCH = 12
+"""Those that a step up or down for some stretch may explain, beyond the most that is usual."""
 _ALARM = 3.2
-"""Those allowed to the likeness of neighbours, and to the weight of the tails."""
+"""The standard deviations allowed to the likeness of neighbours, and to the weight of the tails."""
 
 
 def only_noise(curve: Curve, params: Array) -> Array:
@@ -88,8 +88,8 @@ def _is_white(outline: Outline, residuals: Array) -> Array:
         variance = weights * jnp.where(centred, 1 - weights / weight, 1)
         scores = jnp.where(weights < 0.75 * weight, totals**2 * reciprocal(variance), 0)
         # The narrower the stretches, the more there are for chance to choose from.
-        usual = jnp.sqrt(2 * jnp.log(jnp.maximum(count / width, 2)))
-        level = maxima([scores])[0] < ((usual + _STRETCH) * noise) ** 2
+        usual = 2 * jnp.log(jnp.maximum(count / width, 2))
+        level = maxima([scores])[0] < (usual + _STRETCH) * noise**2
         return tuple(part + jnp.roll(part, width) for part in state), level
 
     widths = 1 << jnp.arange((len(residuals) - 1).bit_length())

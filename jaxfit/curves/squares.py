@@ -150,8 +150,8 @@ class Squares(CurveProblem):
         return value + self.penalty.value(params) if self.penalty else value
 
     def only_noise(self, params: Array) -> Array:
-        # The baseline knows nothing of correlated errors, or of what a penalty determines.
-        if self.penalty or self.curve.mixing is not None:
+        # The baseline knows nothing of correlated errors, or of what a penalty or optimiser finds.
+        if self.penalty or self.optimise or self.curve.mixing is not None:
             return jnp.zeros((), bool)
         return only_noise(self.curve, params)
 

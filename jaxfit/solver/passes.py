@@ -163,8 +163,9 @@ def fast(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
 def sift(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
     """End a failed or doubted fit if its data are mere noise, which determines no parameter."""
     noise = problem.only_noise(state.params)
-    # A fit that had errors goes back to have them withdrawn.
-    last = jnp.where(state.status == Status.NOT_CONVERGED, Pass.DONE, Pass.FAST)
+    # A fit that had errors must have them withdrawn. By way of `tidy` it does not share a tile
+    # with the stragglers.
+    last = jnp.where(state.status == Status.NOT_CONVERGED, Pass.DONE, Pass.TIDY)
     return state._replace(
         status=jnp.where(noise, Status.UNIDENTIFIED, state.status),
         resume=jnp.where(noise, Pass.DONE, state.resume),
@@ -235,7 +236,7 @@ def tidy(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
     params = problem.canonical(state.params)
     moves = (params != state.params).any() & (clip(params, problem.box) == params).all()
     params = jnp.where(moves, params, state.params)
-    following = jnp.where(moves, plan.descent, Pass.DONE)
+    following = jnp.where(moves | (state.resume == Pass.DONE), plan.descent, Pass.DONE)
     return state._replace(params=params, tidied=True, next=following), {}
 
 

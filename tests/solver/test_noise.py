@@ -1,6 +1,7 @@
 """Datasets that are mere noise end early, and those with a signal do not."""
 
 import numpy as np
+import pytest
 from support import PEAK, START, X, assert_same_fit, peak, quietly
 
 import jaxfit as jf
@@ -37,3 +38,14 @@ def test_a_crawl_along_a_valley_without_end_is_cut_short():
         fit = jf.fit_curve(PEAK, X, 5 - 0.1 * X**2 - 0.001 * X**4 + 0.01 * NOISE[:8], start=START)
     assert (fit.status == jf.Status.NO_OPTIMUM).all()
     assert (fit.iterations < 500).all()
+
+
+@pytest.mark.exhaustive
+def test_a_peak_that_a_guess_finds_in_noise_is_not_ok():
+    y = np.vstack([NOISE, NOISE + peak(X, 4, 1, 1, 0)])
+    with quietly():
+        fit = jf.fit_curve("gaussian", X, y)
+    noise = fit[:200][fit.status[:200] == jf.Status.UNIDENTIFIED]
+    assert len(noise.status) > 180
+    assert np.isnan(list(noise.stderr.values())).all()
+    assert fit.ok[200:].all()
