@@ -1,9 +1,11 @@
 """The objective of a fit to a sample, censored, truncated and regressed as it may be."""
 
 from collections.abc import Sequence
+from copy import copy
 from functools import lru_cache, partial
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -20,6 +22,8 @@ from jaxfit.distributions.setting import Setting
 from jaxfit.distributions.terms import Term
 from jaxfit.expressions.jet import Bound, Derivatives, Jet
 from jaxfit.inputs.dataset import Dataset
+from jaxfit.solver.blocks import is_long, map_blocks
+from jaxfit.solver.linalg import epsilon
 from jaxfit.solver.local import Level
 from jaxfit.solver.status import Status
 from jaxfit.solver.sums import maxima, sums, total
@@ -82,7 +86,7 @@ class SampleSum(LikelihoodProblem):
         # Under truncation a parameter can cease to matter, as a location does far from the window.
         self.regular = not (setting.structure.regressed or setting.kinds.truncated)
         self.box = self.coordinates.box
-        self.bound = self.bind(self.term, self.target)
+        self.bound = self._first_bound = self.bind(self.term, self.target)
 
     def objective(self) -> tuple[Term, Observed, Array, Array]:
         """What is summed, over which observations, with what targets and weights."""
@@ -115,7 +119,27 @@ class SampleSum(LikelihoodProblem):
         return [slopes[k] if c is None else slopes[k] * c for k, c in columns]
 
     def derivatives(self, params: Array) -> tuple[Level, Array, Array]:
-        return self.spread(self.pointwise(params))
+        # A block repeats the work on the data alone, which for counts is most of it.
+        in_blocks = is_long(len(self.weights)) and not self.family.values.discrete
+        if not in_blocks or self.bound is not self._first_bound:
+            return self.spread(self.pointwise(params))
+        arrays = self.weights, self.seen, self.target, self.coordinates.inputs
+        points = self.coordinates.points if isinstance(self.coordinates, Linked) else {}
+        parts = map_blocks(self._block_derivatives, (*arrays, points), params)
+        level, gradient, hessian = jax.tree.map(lambda part: part.sum(axis=0), parts)
+        return self.level(level.value, level.rounding / epsilon(params.dtype)), gradient, hessian
+
+    def _block_derivatives(self, arrays: tuple, params: Array) -> tuple[Level, Array, Array]:
+        """Those of some of the observations, in the coordinates of the whole sample."""
+        block, coordinates = copy(self), copy(self.coordinates)
+        block.weights, block.seen, target, coordinates.inputs, points = arrays
+        if isinstance(coordinates, Linked):
+            cut = {id(array): points[name] for name, array in coordinates.points.items()}
+            coordinates.columns = [(k, cut.get(id(c))) for k, c in coordinates.columns]
+            coordinates.points = points
+        block.coordinates = coordinates
+        block.bound = block.bind(self.term, target)
+        return block.spread(block.pointwise(params))
 
     def spread(self, found: Derivatives) -> tuple[Level, Array, Array]:
         """The level, gradient and Hessian in the coordinates."""

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import PEAK, START, TRUTH, assert_close, peak, quietly, scipy_fit
+from support import PEAK, START, TRUTH, assert_close, assert_same_fit, peak, quietly, scipy_fit
 
 import jaxfit as jf
 
@@ -57,3 +57,17 @@ def test_the_derivative_of_a_long_fit():
         found, slopes = map(np.asarray, jax.value_and_grad(rate)(y))
     curve = np.exp(found * X)
     assert_allclose(slopes, X * curve / (X**2 * curve * (2 * curve - y)).sum(), 1e-6, 1e-15)
+
+
+@pytest.mark.exhaustive
+def test_a_long_regression_is_the_same_as_its_distinct_rows_with_counts():
+    rng = np.random.default_rng(0)
+    dose, counts = rng.normal(size=200), rng.integers(1, 400, 200)
+    hours = np.minimum(np.exp(0.3 * dose) * rng.weibull(1.5, 200), 1.5)
+    short = {"hours": hours, "dose": dose, "running": hours == 1.5}
+    long = {name: column.repeat(counts) for name, column in short.items()}
+    options = {"right_censored": "running", "formulas": {"scale": "~ dose"}}
+    fit = jf.fit_distribution("weibull", "hours", data=long, **options)
+    counted = jf.fit_distribution("weibull", "hours", data=short, weights=counts, **options)
+    assert_same_fit(fit, counted, 1e-7)
+    assert_allclose(fit.loglik, counted.loglik)
