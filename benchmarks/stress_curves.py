@@ -32,7 +32,7 @@ def generate(name, rng, count):
     """Arrays with a row for each dataset. The truth is that before the change of units."""
     curve, trouble = CURVES[name], np.resize(TROUBLES, count)
     has = {kind: trouble[:, None] == kind for kind in TROUBLES}
-    size, counts = len(curve.linear.split()), bool(curve.options)
+    size, counts = len(curve.linear.split()), curve.counts
 
     def some(share, width=1):
         return rng.random((count, width)) < share
@@ -82,13 +82,13 @@ def generate(name, rng, count):
 def fit(name, data):
     x = data["x"]
     predictors = {"x": x.real, "y": x.imag} if np.iscomplexobj(x) else x
-    return jf.fit_curve(name, predictors, data["y"], **CURVES[name].options)
+    return jf.fit_curve(x=predictors, y=data["y"], **{"model": name} | CURVES[name].options)
 
 
 def misfit(curve, y, fitted):
     """Residuals whose squares add up to the objective, which for counts is the deviance."""
     left = y - fitted
-    if curve.options:
+    if curve.counts:
         deviance = 2 * (y * np.log(np.where(y > 0, y / fitted, 1)) - left)
         left = np.where(fitted > -1e-6, np.sign(left) * np.sqrt(np.abs(deviance)), np.nan)
     return np.where(np.isnan(y), 0, left)
@@ -98,7 +98,7 @@ def completed(curve, x, y, nonlinear):
     """All the parameters, with the linear ones by Gram-Schmidt."""
     if not (size := len(curve.linear.split())):
         return nonlinear
-    root = ~np.isnan(y) / (np.sqrt(np.nan_to_num(y) + 1) if curve.options else 1)
+    root = ~np.isnan(y) / (np.sqrt(np.nan_to_num(y) + 1) if curve.counts else 1)
     columns = [np.where(root > 0, root * c, 0) for c in curve.columns(x, *nonlinear.T[..., None])]
     columns.append(root * np.nan_to_num(y))
     shares = np.zeros((size, size + 1, len(y)))
@@ -124,7 +124,7 @@ def descend(curve, x, y, starts, scales):
     ends = completed(curve, x, y, starts + scales * levenberg(projected, *starts.shape))
     size, rows = len(curve.linear.split()), np.arange(len(y))
     sizes = np.hstack([np.abs(ends[:, :size]), scales])
-    if curve.options:
+    if curve.counts:
         ends = ends + sizes * levenberg(whole, *ends.shape)
     left, jacobian = whole(rows, 0 * ends), slopes(whole, rows, 0 * ends)
     norms, squares = np.linalg.norm(jacobian, axis=1), np.square(left).sum(axis=1)
@@ -154,7 +154,7 @@ def judge(name, data, found, rng):
     nudged = [values(curve, x, params * (1 + 8 * EPS * unit)) for unit in np.eye(len(names))]
     blur = np.abs(nudged - values(curve, x, params)).sum(axis=0) + 8 * EPS * np.abs(y)
     blur = np.nansum(blur**2, axis=1) + 1e-18 * np.nansum((y.T - np.nanmean(y, 1)) ** 2, axis=0)
-    unit = 2 * (1 if curve.options else reported / spare) + 1e-300
+    unit = 2 * (1 if curve.counts else reported / spare) + 1e-300
     unit = unit + 400 * (blur + np.sqrt(blur * np.abs(reported)))
 
     starts = draw(curve, rng, count * STARTS, wide=True).reshape(count, STARTS, -1)

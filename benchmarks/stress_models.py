@@ -30,7 +30,9 @@ class Curve(NamedTuple):
     """The axes along which the model can follow a shift of the data."""
     allowed: object = None
     """From x, NaN where y is, and the nonlinear parameters: whether that curve is in the model."""
+    counts: bool = False
     options: dict = {}  # noqa: RUF012
+    """For `fit_curve`, which may name the model."""
 
 
 PLACE, WIDTH = Range((2, 8), (-0.5, 10.5)), Range((0.4, 2), (0.15, 8))
@@ -138,6 +140,19 @@ CURVES = {
         "xy",
     ),
     "a*sin(w*x)": Curve("a", lambda x, w: [sin(w * x)], {"w": OMEGA}),
+    "sinusoid with a fixed phase": Curve(
+        "A D",
+        lambda x, b: [sin(b * x + 1), 1],
+        {"B": OMEGA},
+        "y",
+        options={"model": "sinusoid", "fixed": {"C": 1}},
+    ),
+    "a*sin(w*x + p) + b*sin(v*x + q)": Curve(
+        "a b",
+        lambda x, w, p, v, q: [sin(w * x + p), sin(v * x + q)],
+        {"w": OMEGA, "p": PHASE, "v": OMEGA, "q": PHASE},
+        "x",
+    ),
     "a*tanh((x - m)/w) + c": Curve(
         "a c", lambda x, m, w: [np.tanh((x - m) / w), 1], {"m": PLACE, "w": WIDTH}, "xy"
     ),
@@ -145,6 +160,7 @@ CURVES = {
         "exponential_decay_amplitude exponential_decay_offset gaussian_A",
         lambda x, tau, b, c: [exp(-x / tau), 1, bell(x, b, c)],
         {"exponential_decay_tau": DECAY, "gaussian_B": PLACE, "gaussian_C": WIDTH},
+        counts=True,
         options={"errors": "poisson"},
     ),
 }

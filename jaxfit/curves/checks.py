@@ -22,7 +22,7 @@ _CLEAR_SIGNAL = 60
 # At uneven x, a wave of a wrong frequency can take up most of a true one.
 _CLEAR_WAVE = 200
 # With fewer spare points than this, a pattern would not show.
-FEW_POINTS = 12
+_FEW_POINTS = 12
 # The share of the variance that a start borrowed from another dataset may leave unexplained.
 _NEAR = 0.2
 
@@ -58,9 +58,14 @@ def residual_pattern(outline: Outline, residuals: Array, size: int, waves: bool)
         (scores < _ALARM) & (scores + size / jnp.sqrt(count) > -(1.2 if waves else 2) * _ALARM)
     ).all()
     exact = squares <= 1e4 * count * epsilon(squares.dtype) ** 2
-    structured = ~exact & (~calm | (count - size < FEW_POINTS))
+    structured = ~exact & (~calm | (count - size < _FEW_POINTS))
     weak = (spread - squares) * (count - size) < (_CLEAR_WAVE if waves else _CLEAR_SIGNAL) * squares
     return Pattern(structured, weak, squares / spread)
+
+
+def sparse_wave(outline: Outline, structure: Structure) -> Array:
+    """Whether the points are so few that waves of many frequencies pass close to them all."""
+    return bool(structure.angles) & (outline.count - len(structure.layout.free) < _FEW_POINTS)
 
 
 def faint_term(outline: Outline, structure: Structure, params: Array) -> Array:

@@ -122,7 +122,9 @@ class Drawer:
             )
         spreads = jnp.ptp(terms[:2], axis=1)
         if site.kind == Kind.ANGLE:
-            return unlink(_power_law(spreads, self._turn(choices)), 1)
+            # Beside a phase that cannot follow, the negated frequency is another wave.
+            sign = 1 if site.other == site.term else _sign(side, 0.5)
+            return unlink(_power_law(spreads, self._turn(choices)), sign)
         # Either the term changes by some widths over the data, or it is about one at some point.
         across = _power_law(spreads, stretch * jnp.where(mode < 0.15, stretch, 1))
         there = _power_law(terms[:2, 2], _log_uniform(amount, 0.3, 5))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxfit.curves.checks import FEW_POINTS, faint_term, residual_pattern, spurious
+from jaxfit.curves.checks import faint_term, residual_pattern, sparse_wave, spurious
 from jaxfit.curves.draws import Drawer, uniforms
 from jaxfit.curves.projection import Projection
 from jaxfit.solver.local import Box, clip
@@ -47,8 +47,7 @@ def search(
     outline, structure = whole.outline, whole.structure
     index, size = whole.nonlinear, len(structure.nonlinear)
     held, most = held[index], min(_ROUNDS_PER_PARAMETER * size, _MOST_ROUNDS)
-    # A few points are met by many a wave.
-    thorough = bool(structure.angles) & (outline.count - len(params) < FEW_POINTS)
+    thorough = sparse_wave(outline, structure)
     lower, upper = (end[index] for end in box) if box else (-jnp.inf, jnp.inf)
     limits = Box(jnp.where(jnp.isnan(held), lower, held), jnp.where(jnp.isnan(held), upper, held))
 
@@ -63,11 +62,8 @@ def search(
 
     def improve(carry: tuple[_Best, Array]) -> tuple[_Best, Array]:
         best, left = carry
-        found, full, part = (
-            jnp.isfinite(best.value),
-            whole.near(best.params),
-            thin.near(best.params),
-        )
+        found = jnp.isfinite(best.value)
+        full, part = whole.near(best.params), thin.near(best.params)
         bases = jnp.stack([best.nonlinear * jnp.nan, jnp.where(found, best.nonlinear, jnp.nan)])
         signals = jnp.stack([outline.centred, jnp.where(found, left, outline.centred)])
         indices = (best.rounds * 2 * _DRAWS + jnp.arange(2 * _DRAWS)).reshape(2, -1)
@@ -85,13 +81,13 @@ def search(
         )
         weak |= faint_term(full.outline, structure, solved)
         settled = jnp.where(patterned | weak, (hits >= 4) & (best.rounds >= most // 2), hits >= 2)
-        settled &= ~thorough
         origin = jnp.where(winner == 0, best.origin, starts[winner])
         best = _Best(solved, ends[winner], origin, values[winner], hits, best.rounds + 1, settled)
         return best, residuals
 
     def unfinished(carry: tuple[_Best, Array]) -> Array:
-        return ~carry[0].settled & (carry[0].rounds < most)
+        best = carry[0]
+        return jnp.where(thorough, best.rounds < _MOST_ROUNDS, ~best.settled & (best.rounds < most))
 
     none, worst = jnp.zeros((), jnp.int32), jnp.array(jnp.inf, params.dtype)
     first = _Best(params, params[index], params[index], worst, none, none, jnp.zeros((), bool))

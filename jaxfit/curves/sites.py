@@ -46,7 +46,7 @@ class Site(NamedTuple):
     term: int
     """The node to bring to the right size. It goes as a power of the parameter, after `link`."""
     other: int
-    """The node that the term balances, or for a `BASE` the exponent."""
+    """The node that the term balances, for a `BASE` the exponent, for an `ANGLE` any set phase."""
     cancels: int = -1
     """The ratio of the term to the other at which they meet."""
     link: str | None = None
@@ -125,6 +125,13 @@ def _walk(structure: Structure, param: int, known: set[int], loose: bool) -> Ite
                 and structure.program.sources[args[0]]
             ):
                 yield Site(Kind.EXPONENT, param, term, term, link=link)
+            elif (
+                op in SUMS
+                and consumer in structure.angles
+                and ready
+                and not (constant or structure.varies(other))
+            ):
+                yield Site(Kind.ANGLE, param, term, other, link=link)
             elif op in SUMS | _COMPARISONS and other != term and ready:
                 yield Site(
                     Kind.BALANCE, param, term, other, -1 if op in ("add", "add_any") else 1, link

@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 
 from jaxfit.curves.builtin import BUILTINS
-from jaxfit.curves.checks import faint_term, is_near, residual_pattern, spurious
+from jaxfit.curves.checks import faint_term, is_near, residual_pattern, sparse_wave, spurious
 from jaxfit.curves.curve import Curve, Setting
 from jaxfit.curves.outline import Outline
 from jaxfit.curves.projection import Projection
@@ -95,7 +95,7 @@ class CurveProblem(Problem):
         )
         if self.builtin and self.builtin.simple:
             patterned &= left > 0.01
-        weak |= faint_term(outline, self.structure, params)
+        weak |= faint_term(outline, self.structure, params) | sparse_wave(outline, self.structure)
         doubted = patterned | weak | spurious(outline, self.structure, params)
         return doubted & jnp.isnan(self.start[np.array(self.structure.nonlinear)]).any()
 

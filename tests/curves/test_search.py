@@ -91,3 +91,11 @@ def test_a_long_dataset_with_many_cycles_within_bounds():
 def test_search_false_needs_starts():
     with pytest.raises(ValueError, match="search=False needs start values for 'mu', 's'"):
         jf.fit_curve(PEAK, X, peaks(), search=False)
+
+
+@pytest.mark.exhaustive
+def test_a_wave_with_a_set_phase():
+    rng = np.random.default_rng(0)
+    truth = np.sin(rng.uniform(2, 18, (60, 1)) * rng.choice([-1, 1], (60, 1)) * T + 1)
+    y, squares = noisy(truth, rng)
+    assert (jf.fit_curve("a*sin(w*x + 1)", T, y).rss <= squares).all()
