@@ -75,6 +75,8 @@ class Family:
     """Whether, with its scale held, the likelihood can have a maximum at each cluster of values."""
     extremes: Callable[[Sample], Sequence[Sequence[Any]]] | None = None
     """Good fits with the last parameter at 0 and at 1, near either of which may lie a rival."""
+    ridge: Callable[[Sample], Array] | None = None
+    """Whether a whole curve of parameters is the maximum for a complete sample."""
     slow_tails: bool = False
     """Whether a tail takes far longer than the density, as an integral does."""
     collapses: bool = False

@@ -10,9 +10,11 @@ from jax import Array, lax
 from jaxfit.distributions.coordinates import Linked, Warped
 from jaxfit.distributions.sample import Sample
 from jaxfit.distributions.search import best_candidate, scan_tilts
+from jaxfit.distributions.setting import Setting
 from jaxfit.distributions.summing import SampleSum
+from jaxfit.inputs.dataset import Dataset
 from jaxfit.solver.linalg import norm
-from jaxfit.solver.local import Level, Quadratic, clip
+from jaxfit.solver.local import Factored, Level, Quadratic, clip
 from jaxfit.solver.newton import anyone, minimize
 from jaxfit.solver.problem import Diagnosis
 from jaxfit.solver.status import Status
@@ -23,6 +25,14 @@ _FEW_VALUES = 12
 
 class SampleProblem(SampleSum):
     """A `SampleSum`, with what its family knows of where to start and of what can go wrong."""
+
+    def __init__(self, setting: Setting, data: Dataset) -> None:
+        super().__init__(setting, data)
+        self._ridge = None
+        plain = setting.unconstrained and setting.method == "mle" and not setting.kinds.truncated
+        if self.family.ridge and plain:
+            exact = (self.observed.lower == self.observed.upper).all()
+            self._ridge = exact & self.family.ridge(self.sample)
 
     def guess(self) -> Array:
         if not self.setting.started:
@@ -59,12 +69,15 @@ class SampleProblem(SampleSum):
 
     def expand(self, params: Array, scale: Array | None, free: Any = None) -> Quadratic:
         local = super().expand(params, scale, free)
-        if not (self.family.rivals and self.setting.unconstrained):
+        return local if self._ridge is None else local._replace(convex=local.convex & ~self._ridge)
+
+    def factor(self, params: Array, scale: Array | None) -> Factored:
+        local = super().factor(params, scale)
+        if self._ridge is None:
             return local
-        # Between two equal clusters the maximum is a ridge, which runs along the location at its
-        # top. Measured by its own curvature alone, the location would look sound there.
-        least = 0.01 * jnp.sqrt(self.count) * jnp.exp(-params[1])
-        return local._replace(norms=local.norms.at[0].max(least))
+        # Beside a bent ridge the curvature is slight, but never so slight as to prove it one.
+        columns, residual = (jnp.where(self._ridge, 0, a) for a in (local.columns, local.residual))
+        return local._replace(columns=columns, residual=residual, convex=local.convex | self._ridge)
 
     def search(self, params: Array, hold: Array) -> tuple[Array, Array, Array]:
         if isinstance(self.coordinates, Warped):

@@ -106,8 +106,7 @@ class LikelihoodProblem(Problem):
             live = shrink * ~idle
             values, vectors = singly(jnp.linalg.eigh, _finite(hessian * live * live[:, None]))
             turned = (basis * shrink) @ vectors, vectors.T @ ((own * kept)[:, None] * inverse)
-            # Beside the observations' own slopes, a curvature this slight is rounding.
-            backed = (jnp.square(vectors).T @ idle < 0.5) & (jnp.abs(values) > eps**0.7)
+            backed = jnp.square(vectors).T @ idle < 0.5
             # Slight negative curvature says nothing of how far to go, so that step is kept short.
             slight = jnp.square(vectors).T @ jnp.where(idle, 1, jnp.clip(own, eps, 1))
             values = jnp.where(values < -(eps**0.5), values * slight**-1.5, values)

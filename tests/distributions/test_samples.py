@@ -167,7 +167,7 @@ def test_two_equal_clusters_leave_a_cauchy_fit_open():
     x = np.random.default_rng(0).normal(5, 1, (300, 2))
     with pytest.warns(jf.FitWarning):
         fit = jf.fit_distribution("cauchy", np.repeat(x, 3, axis=1))
-    assert not fit.ok.any()
+    assert (fit.status == jf.Status.UNIDENTIFIED).all()
 
 
 def test_a_t_likelihood_with_two_maxima():

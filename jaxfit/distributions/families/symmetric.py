@@ -87,6 +87,12 @@ def _cauchy_guess(sample: Sample, rounds: int = 4) -> tuple[Array, Array]:
     return lax.fori_loop(0, rounds, improve, _laplace_guess(sample))
 
 
+def _two_equal_clusters(sample: Sample) -> Array:
+    """Then every point of the half circle over the two values is a Cauchy maximum."""
+    low, high = sample.means(*(sample.values == end for end in sample.extremes()))
+    return (low == 0.5) & (high == 0.5)
+
+
 def _student_guess(sample: Sample) -> tuple[Array, Array, Array]:
     """A Cauchy fit, and the tails from how far the mean size of a residual exceeds its scale."""
     loc, scale = _cauchy_guess(sample, 3)
@@ -145,6 +151,7 @@ FAMILIES = (
         guess=_cauchy_guess,
         moments=lambda loc, scale: (math.nan,) * 4,
         has_mean=False,
+        ridge=_two_equal_clusters,
         rivals=True,
         symmetric=True,
         collapses=True,
