@@ -96,6 +96,7 @@ def ascends(points: Mapping[str, Any], predictors: tuple[str, ...]) -> bool:
     array = x.array if isinstance(x, Rows) else x
     if is_traced(array):
         return False
+    array = namespace(array).atleast_1d(array)
     # NaN sorts last, as padding does.
     later = array[..., 1:]
     return bool(((later >= array[..., :-1]) | (later != later)).all())

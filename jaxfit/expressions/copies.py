@@ -1,4 +1,4 @@
-"""Copies of a user's functions that find other modules in place of those that they refer to."""
+"""What a user's function refers to, and copies of it that find other modules in their place."""
 
 import types
 from collections.abc import Callable
@@ -8,7 +8,21 @@ from typing import Any
 Change = Callable[[Any, dict], Any]
 """Gives what is to be found in place of a value. It hands on the dict of the copies so far."""
 
-_LIBRARIES = ("jax", "numpy", "scipy", "jaxfit")
+LIBRARIES = ("jax", "jaxfit", "numpy", "scipy")
+
+
+def references(value: Any, found: dict[int, Any]) -> dict[int, Any]:
+    """Add by identity a value, and all that a user's function reaches by globals and closures."""
+    if id(value) not in found:
+        found[id(value)] = value
+        if isinstance(value, partial | types.MethodType):
+            references(value.func if isinstance(value, partial) else value.__func__, found)
+        elif is_users(value):
+            for name in global_names(value.__code__):
+                references(value.__globals__.get(name), found)
+            for cell in value.__closure__ or ():
+                references(cell.cell_contents, found)
+    return found
 
 
 def referring_to(change: Change, value: Any, seen: dict) -> Any:
@@ -17,26 +31,55 @@ def referring_to(change: Change, value: Any, seen: dict) -> Any:
         return partial(change(value.func, seen), *value.args, **value.keywords)
     if isinstance(value, types.MethodType):
         return types.MethodType(change(value.__func__, seen), value.__self__)
-    if type(value) is not types.FunctionType or str(value.__module__).split(".")[0] in _LIBRARIES:
+    if not is_users(value):
         return value
     return seen[value] if value in seen else _copy(change, value, seen)
 
 
-def _copy(change: Change, function: types.FunctionType, seen: dict) -> Callable:
-    scope, originals = dict(function.__globals__), function.__closure__ or ()
-    cells = tuple(types.CellType() for _ in originals)
-    copy = types.FunctionType(
-        function.__code__, scope, function.__name__, function.__defaults__, cells
-    )
-    copy.__kwdefaults__, seen[function] = function.__kwdefaults__, copy
-    for name in _global_names(function.__code__) & scope.keys():
-        scope[name] = change(scope[name], seen)
-    for cell, original in zip(cells, originals, strict=True):
-        cell.cell_contents = change(original.cell_contents, seen)
-    return copy
+def is_users(value: Any) -> bool:
+    """Whether this is a Python function from outside the libraries."""
+    is_function = type(value) is types.FunctionType
+    return is_function and str(value.__module__).partition(".")[0] not in LIBRARIES
 
 
 @lru_cache(maxsize=256)
-def _global_names(code: types.CodeType) -> frozenset[str]:
+def global_names(code: types.CodeType) -> tuple[str, ...]:
+    """The names that some code may look up, with those of the functions inside it."""
     nested = (const for const in code.co_consts if isinstance(const, types.CodeType))
-    return frozenset(code.co_names).union(*map(_global_names, nested))
+    return tuple(sorted(set(code.co_names).union(*map(global_names, nested))))
+
+
+class _Scope(dict):
+    """Some globals changed, and the rest as they are when they are read."""
+
+    def __init__(self, original: dict) -> None:
+        # Python reads these without asking for what is missing.
+        for name in ("__builtins__", "__name__", "__package__"):
+            if name in original:
+                self[name] = original[name]
+        self._original = original
+
+    def __missing__(self, name: str) -> Any:
+        return self._original[name]
+
+
+def _copy(change: Change, function: types.FunctionType, seen: dict) -> Callable:
+    scope, originals = _Scope(function.__globals__), function.__closure__ or ()
+    # A cell that holds data is shared, so that the copy sees and makes the same changes.
+    cells = tuple(types.CellType() if _is_code(c.cell_contents) else c for c in originals)
+    copy = types.FunctionType(
+        function.__code__, scope, function.__name__, function.__defaults__, cells
+    )
+    copy.__kwdefaults__, copy.__dict__ = function.__kwdefaults__, function.__dict__
+    seen[function] = copy
+    for name in global_names(function.__code__):
+        if _is_code(value := function.__globals__.get(name)):
+            scope[name] = change(value, seen)
+    for cell, original in zip(cells, originals, strict=True):
+        if cell is not original:
+            cell.cell_contents = change(original.cell_contents, seen)
+    return copy
+
+
+def _is_code(value: Any) -> bool:
+    return callable(value) or isinstance(value, types.ModuleType)

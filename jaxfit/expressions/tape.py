@@ -1,116 +1,136 @@
-"""What a function does to its arguments, noted down a hundred times faster than JAX traces.
+"""What a function does to its arguments, noted down a hundred times faster than JAX traces it.
 
 A function is run at every call, as anything that it refers to may have changed. If it only applies
-ufuncs to its arguments and to plain numbers, the list of those steps is all there is to know.
+ufuncs to its arguments and to plain numbers, and does so as it did before, its old trace holds.
 """
 
-from collections.abc import Callable
-from types import SimpleNamespace
-from typing import Any, NamedTuple, NoReturn
+import dis
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, partial
+from types import CodeType
+from typing import Any, NoReturn
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfit.expressions.bridge import unwrap, wrap
-from jaxfit.expressions.copies import referring_to
+from jaxfit.expressions.copies import global_names, is_users, references, referring_to
 
 _ELEMENTWISE = (np.where, np.clip, np.sinc, np.zeros_like, np.ones_like, np.full_like)
-# jax.numpy takes no stand-in for an array. These do, and a replay leads them back to it.
-_LIKE_JAX = SimpleNamespace(
-    **{
-        name: value
-        for name, value in vars(np).items()
-        if name in vars(jnp) and (isinstance(value, np.ufunc | float) or name in ("where", "clip"))
-    }
-)
 
 
-class Tape(NamedTuple):
-    """A function of some arguments. Equal tapes compute the same thing."""
+class Tape:
+    """The steps of one run of a function of so many arguments."""
 
-    steps: tuple[tuple[Callable, tuple, int | None], ...]
-    """A function, its operands, and any value that it overwrites.
+    def __init__(self, function: Callable, users: Sequence[Callable], count: int) -> None:
+        self.steps: list[Hashable] = [None] * count
+        self.uses_jax = self.refused = self.asked_type = False
+        self.key: Hashable = None
+        """Equal for runs that compute the same thing, or None if the tape cannot tell."""
+        self.hides_errors = False
+        """Whether a NumPy function was refused something, caught the error, and went on."""
+        try:
+            result = function(*[_Value(self, place) for place in range(count)])
+            found = references(None, {})
+            for user in users:
+                references(user, found)
+        except Exception:
+            return  # If the fault is the function's own, the trace will meet it again.
+        self.hides_errors = self.refused and not self.uses_jax
+        codes = tuple(value.__code__ for value in found.values() if is_users(value))
+        if self.refused or self.asked_type or any(_eludes(code, self.uses_jax) for code in codes):
+            return
+        if type(result) is _Value and result._tape is self:
+            self.key = count, tuple(self.steps), result._place, codes, self.uses_jax
 
-    An operand is a number with its type, or a position among the arguments followed by the steps.
-    """
-    result: int
-    whole: bool
-    """False if the function tried what a tape cannot hold, caught the error, and went on."""
-
-    @property
-    def overwrites(self) -> bool:
-        return any(out is not None for _, _, out in self.steps)
-
-    def replay(self, *args: Any) -> Any:
-        """Do the same to traced arguments."""
-        values = list(wrap(args))
-        for function, operands, out in self.steps:
-            inputs = [values[own] if isinstance(own, int) else own[0] for own in operands]
-            values.append(function(*inputs) if out is None else function(*inputs, out=values[out]))
-        return unwrap(values[self.result])
-
-
-def record(function: Callable, count: int) -> Tape | None:
-    """The tape of a function of so many arguments, or None if it does more than a tape can hold."""
-    notes: list[Any] = [()] * count
-    try:
-        result = function(*[_Value(notes, place) for place in range(count)])
-    except Exception:
-        return None  # If the fault is the function's own, the trace will meet it again.
-    if type(result) is not _Value or result._notes is not notes:
-        return None
-    return Tape(tuple(notes[count:]), result._place, None not in notes)
+    def refuse(self, error: type[Exception] = TypeError) -> NoReturn:
+        self.refused = True
+        raise error("this cannot be put on a tape")
 
 
-def is_recorded(value: Any) -> bool:
-    return type(value) is _Value
+def for_tape(function: Callable, argument: Any) -> Callable | None:
+    """The function as it is to be run on this argument, if that is one of a tape's."""
+    return _without_jax(argument._tape, function, {}) if type(argument) is _Value else None
 
 
-def without_jax(value: Any, seen: dict) -> Any:
-    """A function that finds NumPy's functions in jax.numpy. `seen` then holds that module."""
+def _without_jax(tape: Tape, value: Any, seen: dict) -> Any:
+    """jax.numpy takes no stand-in for an array, so a function that uses it is given NumPy."""
+    if id(jnp) not in references(value, {}):
+        return value
+    tape.uses_jax = True
     if value is jnp:
-        return seen.setdefault(jnp, _LIKE_JAX)
-    return referring_to(without_jax, value, seen)
+        return _LikeJax(tape)
+    return referring_to(partial(_without_jax, tape), value, seen)
+
+
+@lru_cache(maxsize=256)
+def _eludes(code: CodeType, copied: bool) -> bool:
+    """Whether it may call `type`, which no stand-in notices, or assign a global that is a copy."""
+    if "type" in global_names(code):
+        return True
+    return copied and any(i.opname == "STORE_GLOBAL" for i in dis.get_instructions(code))
+
+
+class _LikeJax:
+    """The ufuncs and constants of NumPy, as jax.numpy's."""
+
+    def __init__(self, tape: Tape) -> None:
+        self._tape = tape
+
+    def __getattr__(self, name: str) -> Any:
+        found = vars(np).get(name)
+        if isinstance(found, float):
+            return found
+        if not isinstance(found, np.ufunc) and found not in _ELEMENTWISE:
+            self._tape.refuse(AttributeError)
+        # Even on plain numbers it is only noted, since JAX's rules for those are not NumPy's.
+        return partial(_Value(self._tape, -1)._note, found)
 
 
 class _Value(np.lib.mixins.NDArrayOperatorsMixin):
     """Stands for an array, and notes what is done to it."""
 
-    __slots__ = ("_notes", "_place")
+    __slots__ = ("_place", "_tape")
 
-    def __init__(self, notes: list[Any], place: int) -> None:
-        self._notes, self._place = notes, place
+    def __init__(self, tape: Tape, place: int) -> None:
+        self._tape, self._place = tape, place
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **keywords: Any) -> Any:
-        out, plain = keywords.pop("out", None), method == "__call__" and ufunc.nout == 1
-        if keywords or not plain or ufunc.signature or (out and out[0] is not self):
+        out = keywords.pop("out", None)
+        if method != "__call__" or (out and out[0] is not args[0]):
             self._refuse()
-        return self._note(ufunc, args, self._place if out else None)
+        return self._note(ufunc, *args, in_place=bool(out), **keywords)
 
     def __array_function__(self, function: Callable, _: Any, args: tuple, keywords: dict) -> Any:
-        if keywords or function not in _ELEMENTWISE:
+        if function not in _ELEMENTWISE:
             self._refuse()
-        return self._note(function, args, None)
+        return self._note(function, *args, **keywords)
 
-    def _note(self, function: Callable, args: tuple, out: int | None) -> "_Value":
-        notes, operands = self._notes, []
+    def _note(self, function: Callable, *args: Any, in_place: bool = False, **keywords: Any) -> Any:
+        tape, step = self._tape, [function, in_place]
+        if keywords:
+            self._refuse()
         for arg in args:
-            if type(arg) is _Value and arg._notes is notes:
-                operands.append(arg._place)
+            if type(arg) is _Value and arg._tape is tape:
+                step.append(arg._place)
             elif isinstance(arg, float | int | np.number):
-                operands.append((arg, type(arg)))  # type: ignore[arg-type]
+                step.append((arg, repr(arg)))  # The text tells 1 from 1.0, and 0.0 from -0.0.
             else:
                 self._refuse()
-        notes.append((function, tuple(operands), out))
-        return _Value(notes, len(notes) - 1)
+        tape.steps.append(tuple(step))
+        return _Value(tape, len(tape.steps) - 1)
 
     def _refuse(self, *args: Any, **keywords: Any) -> NoReturn:
-        self._notes.append(None)
-        raise TypeError("this cannot be put on a tape")
+        self._tape.refuse()
 
     __array__ = __bool__ = __float__ = __index__ = __len__ = __iter__ = __getitem__ = _refuse
 
     def __getattr__(self, name: str) -> NoReturn:
-        if not name.startswith("_"):
-            self._refuse()
-        raise AttributeError(name)
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self._tape.refuse(AttributeError)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` asks for this. What the function does next may not be what it does else."""
+        self._tape.asked_type = True
+        return _Value

@@ -14,8 +14,9 @@ import numpy as np
 from jax import errors
 
 from jaxfit.expressions.bridge import UnsupportedError, call_bridged
+from jaxfit.expressions.copies import LIBRARIES
 from jaxfit.expressions.program import Program, Traced, trace
-from jaxfit.expressions.tape import Tape, is_recorded, record, without_jax
+from jaxfit.expressions.tape import Tape, for_tape
 
 Example = Callable[[], list[np.ndarray] | None]
 """Gives the arrays of one dataset, if there is one, to check a trace on."""
@@ -48,21 +49,23 @@ _ADVICE: dict[type[Exception], str] = {
 # The points at which a pointwise function is compared with its trace.
 _CHECKED = 64
 _TYPE_TESTS = ("isinstance", "type", "isscalar")
-_LIBRARIES = ("/jax/", "/jaxfit/", "/numpy/", "/scipy/")
 
 
 class UserFunction:
     """Calls a function on traced values, through the NumPy bridge if it needs that."""
 
     def __init__(self, function: Callable) -> None:
-        self.function, self.bridged, self.uses_jax = function, False, False
+        self.function, self.bridged = function, False
 
     def __reduce__(self) -> tuple:
         # Plain pickle takes a function by its name. A lambda has none, and another process does
         # not know that of a function in a script or a notebook.
         import cloudpickle
 
-        return _unpickled, (cloudpickle.dumps(self.function),)
+        try:
+            return _unpickled, (cloudpickle.dumps(self.function),)
+        except (TypeError, pickle.PicklingError):
+            return UserFunction, (self.function,)  # It refers to a lock, an open file or the like.
 
     @property
     def may_differ(self) -> bool:
@@ -71,10 +74,7 @@ class UserFunction:
 
     def __call__(self, *args: Any) -> Any:
         leaves = jax.tree.leaves(args)
-        if is_recorded(leaves[0]):
-            seen: dict = {}
-            function = without_jax(self.function, seen)
-            self.uses_jax = jnp in seen
+        if (function := for_tape(self.function, leaves[0])) is not None:
             return function(*args)
         if not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
             return self.function(*args)
@@ -111,42 +111,29 @@ def trace_user(
 ) -> Traced:
     """Trace `function(data, *params)`, which calls the `users`. With `keys` the data are a dict."""
     flat, inputs = flatten(function, keys), len(keys or "x")
-    check = partial(_check, flat, params, length, example)
-    tape = None if packed else record(flat, inputs + params)
-    if tape and not tape.whole:
+    record = partial(Tape, flat, [user.function for user in users], inputs + params)
+    tape = None if packed else record()
+    known = _known(tape.key, inputs, jax.enable_x64.value) if tape and tape.key else None
+    if known:
+        return Traced(known[0].program, known[0].consts, (length,) * len(known[0].shape))
+    if tape and tape.hides_errors:
         # It would hide from a tracer, too, that it needs the bridge.
         for user in users:
             user.bridged = True
-    elif tape:
-        known = _known(tape, inputs, params, users[0].uses_jax, jax.enable_x64.value)
-        if not known:
-            # Checking a JAX function would compile each of its operations.
-            sure = not tape.overwrites and all(u.uses_jax and not u.may_differ for u in users)
-            known.append(_trace_tape(tape, inputs, params, None if sure else check))
-        if known[0]:
-            return Traced(known[0].program, known[0].consts, (length,) * len(known[0].shape))
     traced = trace(flat, inputs, params, length, packed)
     concrete = not any(isinstance(const, jax.core.Tracer) for const in traced.consts)
-    if concrete and traced.shape in ((), (length,)) and any(user.may_differ for user in users):
-        check(traced)
+    if concrete and traced.shape in ((), (length,)):
+        if any(user.may_differ for user in users):
+            _check(flat, params, length, example, traced)
+        if known is not None and tape and traced.program.pointwise and record().key == tape.key:
+            known.append(traced)
     return traced
 
 
 @lru_cache(maxsize=256)
-def _known(*key: Hashable) -> list[Traced | None]:
-    """A place for the trace of a tape, once it has been checked."""
+def _known(*key: Hashable) -> list[Traced]:
+    """A place for the trace that goes with a tape."""
     return []
-
-
-def _trace_tape(tape: Tape, inputs: int, params: int, check: Callable | None) -> Traced | None:
-    """Its program for any length, if it has one that agrees with the function."""
-    try:
-        traced = trace(tape.replay, inputs, params, _CHECKED)
-        if check and traced.program.pointwise:
-            check(traced)
-    except (TypeError, ValueError):
-        return None  # The function's own trace may do better, or can say which line is the cause.
-    return traced if traced.program.pointwise else None
 
 
 def _check(function: Callable, params: int, length: int, example: Example, traced: Traced) -> None:
@@ -217,6 +204,6 @@ def _where(error: Exception) -> str:
     own = [
         f
         for f in frames
-        if f.line and not any(part in f.filename.replace("\\", "/") for part in _LIBRARIES)
+        if f.line and not any(f"/{name}/" in f.filename.replace("\\", "/") for name in LIBRARIES)
     ]
     return f"\n    line {own[-1].lineno}: {own[-1].line}" if own else ""

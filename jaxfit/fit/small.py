@@ -16,7 +16,7 @@ from jaxfit.batch.rows import only_row
 from jaxfit.batch.runner import precision
 from jaxfit.batch.single import single_for
 from jaxfit.batch.tiles import devices
-from jaxfit.curves.call import ascends
+from jaxfit.curves.call import ascends, predictor_names
 from jaxfit.expressions.program import Traced
 from jaxfit.fit.request import Request
 from jaxfit.inference.estimates import Estimates, collect
@@ -34,10 +34,9 @@ class _Ready:
 
     def __init__(self, task: Task, traced: Traced, dtype: Any, device: Any) -> None:
         ((_, job),) = jobs(task, traced, dtype)
-        description: Any = job.description
+        description = job.description
         data, layout = jax.tree.map(only_row, job.data), task.parameters.layout
-        self.parameters, self._setting = task.parameters, description.setting
-        self._guesses = self._setting.guesses
+        self.parameters = task.parameters
         self._free = [layout.names[index] for index in layout.free]
         self._state = first_state(description.plan, data.start, np)
         self._single = single_for(description, data, self._state, device)
@@ -45,15 +44,13 @@ class _Ready:
         self._blank = np.full((len(data.points), job.width), np.nan, dtype)
 
     def solve(self, datasets: Datasets, start: dict, consts: tuple) -> Estimates | None:
-        """The estimates, unless these values are to be refused, or need another job."""
-        setting, box, padded = self._setting, self._data.box, self._blank.copy()
+        """The estimates, unless these values are to be refused."""
+        box, padded = self._data.box, self._blank.copy()
         points, length = dict(zip(datasets.arrays, padded, strict=True)), datasets.longest
         for name, array in datasets.arrays.items():
             points[name][:length] = array
         first = np.array([start.get(name, np.nan) for name in self._free], padded.dtype)
         if box and ((first < box.lower) | (first > box.upper)).any():
-            return None
-        if self._guesses and setting.ascending != ascends(points, setting.predictors):
             return None
         data = self._data._replace(points=points, start=first, consts=consts)
         state, report = self._single.run(data, self._state._replace(params=first))
@@ -75,11 +72,14 @@ def solve_small(request: Request, dtype: np.dtype) -> tuple[Estimates, Traced, P
         if traced.consts and is_traced(traced.consts):
             return None
         width, device = datasets.width(traced.program.pointwise), devices(0)[0]
-        slot = _slot(traced.program, options, tuple(start), width, dtype, device)
+        # Only a guess depends on the order of x.
+        guesses = len(start) < len(request.formula.names)
+        order = guesses and ascends(datasets.arrays, predictor_names(datasets.arrays))
+        slot = _slot(traced.program, options, tuple(start), order, width, dtype, device)
         if not slot:
             slot.append(_Ready(request.task(), traced, dtype, device))
         estimates = slot[0].solve(datasets, start, traced.consts)
-    return estimates and (estimates, traced, slot[0].parameters)
+    return None if estimates is None else (estimates, traced, slot[0].parameters)
 
 
 def _options(request: Request) -> Hashable | None:
@@ -91,7 +91,7 @@ def _options(request: Request) -> Hashable | None:
     named = [*request.start] if type(request.start) is dict else []
     named += request.fixed or ()
     model = formula.title, formula.builtin, formula.names, tuple(request.datasets.arrays)
-    return model, request.noise.bare(), request.search, tuple(named), bounds, tuple(fixed.items())
+    return model, request.noise.bare(), request.search, tuple(named), repr((bounds, fixed))
 
 
 @lru_cache(maxsize=32)
@@ -105,7 +105,7 @@ def _is_small(datasets: Datasets) -> bool:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, float | int | np.floating | np.integer)
+    return isinstance(value, float | int | np.float32 | np.int32 | np.int64)
 
 
 def _numbers(by_name: Any) -> dict[str, float] | None:

@@ -90,3 +90,76 @@ def test_a_numpy_function_compiles_nothing_for_a_similar_length():
         for length in (41, 50, 63):
             assert jf.fit_curve(peak, X[-length:], peaks()[-length:], start=START).ok
     assert not seen
+
+
+SETTINGS, GAIN = {}, 1.0
+
+
+def _synchronise():
+    global GAIN
+    GAIN = SETTINGS["gain"]
+
+
+def _by_helper(xp):
+    def model(x, a):
+        _synchronise()
+        return a * GAIN * xp.cos(x)
+
+    return model
+
+
+def _by_attribute(xp):
+    def model(x, a):
+        model.gain = SETTINGS["gain"]
+        return a * getattr(model, "gain", 1.0) * xp.cos(x)
+
+    return model
+
+
+def _by_closure(xp):
+    gain = 1.0
+
+    def update():
+        nonlocal gain
+        gain = SETTINGS["gain"]
+
+    return lambda x, a: (update(), a * gain * xp.cos(x))[1]
+
+
+def _by_first_choice(xp):
+    def model(x, a):
+        try:
+            return a * SETTINGS["gain"] * xp.cos(xp.asarray(x))
+        except (AttributeError, TypeError):
+            return a * xp.cos(x)
+
+    return model
+
+
+@pytest.mark.parametrize("xp", [np, jnp])
+@pytest.mark.parametrize("make", [_by_helper, _by_attribute, _by_closure, _by_first_choice])
+def test_every_way_to_a_setting_is_followed(make, xp):
+    model = make(xp)
+    for SETTINGS["gain"] in (3.0, 6.0, 3.0):
+        fit = jf.fit_curve(model, X, 6 * np.cos(X) + 1e-9 * X)
+        assert_allclose(fit.params["a"], 6 / SETTINGS["gain"])
+
+
+@pytest.mark.parametrize(
+    "is_array", [lambda x: isinstance(x, np.ndarray), lambda x: type(x) is np.ndarray]
+)
+def test_a_function_that_asks_for_a_type_is_checked_at_every_call(is_array):
+    def model(x, a):
+        return a * 3.0 * np.cos(np.maximum(x, floor) if is_array(x) else x)
+
+    floor = -9.0
+    assert jf.fit_curve(model, X, peaks()).ok
+    floor = 1.0
+    with pytest.raises(TypeError, match="other values when traced"):
+        jf.fit_curve(model, X, peaks())
+
+
+def test_the_sign_of_a_zero_counts():
+    for zero, expected in ((0.0, 2), (-0.0, -2)):
+        fit = jf.fit_curve(lambda x, a: a * np.copysign(x, zero), X, 2 * abs(X) + 1e-9 * X)  # noqa: B023
+        assert_allclose(fit.params["a"], expected)

@@ -66,7 +66,8 @@ def _with_traced_x(f: Callable, data: Data) -> _Curve:
     return _Curve(_as_model(f, _stack if several else None), x)
 
 
-def _stack(rows: list) -> Any:
+def _stack(x: dict) -> Any:
+    rows = list(x.values())
     return namespace(*rows).stack(rows)
 
 
@@ -76,8 +77,8 @@ def _with_constant_x(f: Callable, data: Data) -> _Curve:
 
 def _as_model(f: Callable, make_x: Callable | None) -> Callable:
     def model(x: Any, *params: Any) -> Any:
-        # A test of the type also has the trace compared with NumPy's values, whatever f does.
-        x = list(x.values()) if isinstance(x, dict) else x
+        # A test of a type has the trace compared with NumPy's values, whatever f does.
+        assert isinstance(params, tuple)
         return f(make_x(x) if make_x else x, *params)
 
     # The NumPy bridge leaves this library's functions alone, and must follow this one into f.
