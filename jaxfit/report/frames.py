@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxfit.inputs.legend import Legend
 from jaxfit.inputs.options import require
-from jaxfit.inputs.series import narwhals
+from jaxfit.inputs.series import make_frame, narwhals
 from jaxfit.solver.status import Status
 
 Columns = list[tuple[str, Any]]
@@ -24,14 +24,16 @@ def to_frame(legend: Legend, columns: Columns, status: Any, whole: Collection[st
     """
     nw, extra = narwhals(), np.ndim(status) - len(legend.shape)
     places = np.repeat(legend.places.ravel(), np.shape(status)[-1] if extra else 1)
-    keys = None if legend.keys is None else legend.key_frame(places)
-    loose = legend.key_columns(places) if keys is None else {}
-    named = _distinct(columns, loose if keys is None else keys.columns)
+    arrays = legend.key_arrays(places)
+    named = _distinct(columns, arrays)
     for name, array in named.items():
-        loose[name] = np.broadcast_to(_STATUSES[status] if array is status else array, status.shape)
-    frame = nw.from_dict({k: a.flatten() for k, a in loose.items()}, backend=legend.library)
-    frame = frame if keys is None else nw.concat([keys, frame], how="horizontal")
+        values = _STATUSES[status] if array is status else array
+        arrays[name] = np.broadcast_to(values, status.shape).flatten()
+    native = make_frame(arrays, legend.library)
     whole = [name for name, (own, _) in zip(named, columns, strict=True) if own in whole]
+    if not whole:
+        return native
+    frame = nw.from_native(native)
     if frame.implementation.is_pandas_like():
         return frame.to_native().astype(dict.fromkeys(whole, "Int64"))
     return frame.with_columns(nw.col(n).fill_nan(None).cast(nw.Int64) for n in whole).to_native()
@@ -54,7 +56,9 @@ def to_dataset(legend: Legend, columns: Columns, status: Any, inner: Mapping[str
         for name, array in _distinct(columns, {*taken, *inner}).items()
     }
     times = {f"{key or 'x'}_units": str(clock) for key, clock in legend.clocks.items()}
-    return dataset.assign_coords(inner).assign(variables).assign_attrs(times)
+    return type(dataset)(
+        variables, dataset.coords.assign(inner) if inner else dataset.coords, times
+    )
 
 
 def _coordinates(legend: Legend) -> Any:
