@@ -9,7 +9,8 @@ import numpy as np
 from jaxfit.distributions.distribution import Distribution, Moments
 from jaxfit.distributions.fitted import FittedSample, distribution_of
 from jaxfit.distributions.resolve import unchanged
-from jaxfit.inference.empirical import Distances, Empirical, Estimate, Measure, Residuals
+from jaxfit.inference.distances import distances
+from jaxfit.inference.empirical import Distances, Empirical, Estimate, Residuals
 from jaxfit.inference.frequencies import Frequencies, frequencies
 from jaxfit.inference.kde import kernel_density
 from jaxfit.inference.pvalues import bootstrap_pvalues, statistic_names
@@ -94,10 +95,10 @@ class SampleResult(Estimated):
         choose("pool", pool, (None, False, True))
         if setting.structure.family.values.discrete:
             return frequencies(setting, datasets, self._usable_values, pool)
-        distances, holds = map_datasets(Measure(setting), datasets, self._usable_values)
+        found, holds = distances(setting, datasets, self._usable_values)
         if not np.all(holds | ~self.ok):
             raise ValueError(f"gof {_ONE_SIDE}")
-        return distances
+        return found
 
     def gof_pvalues(
         self, n: int = 999, *, seed: Any = None, progress: bool | None = None
