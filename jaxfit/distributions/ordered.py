@@ -1,7 +1,11 @@
 """Sorting a sample, and its distribution as far as right censoring lets it be seen."""
 
+from functools import partial
+
 import jax.numpy as jnp
 from jax import Array, lax
+
+from jaxfit.solver.newton import anyone
 
 
 def ordered(values: Array, weights: Array, *others: Array, ties: bool = False) -> list[Array]:
@@ -10,7 +14,14 @@ def ordered(values: Array, weights: Array, *others: Array, ties: bool = False) -
     With `ties`, equal values are in the order of the first of the others.
     """
     key = jnp.where(weights > 0, values, jnp.inf)
-    key, *others_, weights = lax.sort([key, *others, weights], num_keys=1 + ties)
+    level = (key[:-1] == key[1:]) & (others[0][:-1] <= others[0][1:] if ties else True)
+    # XLA's sort is slow even for what is in order already.
+    key, *others_, weights = lax.cond(
+        anyone(~((key[:-1] < key[1:]) | level).all()),
+        partial(lax.sort, num_keys=1 + ties),
+        tuple,
+        (key, *others, weights),
+    )
     return [key, weights, *others_]
 
 
