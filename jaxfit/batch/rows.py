@@ -45,7 +45,7 @@ class Rows:
         if self.batch_ndim == 1:
             return self.array[rows]
         shape = self.array.shape[: self.batch_ndim]
-        if isinstance(self.array, jax.Array) or self.array.flags.c_contiguous:
+        if isinstance(self.array, jax.Array) or _joins(self.array, self.batch_ndim):
             return self.array.reshape(math.prod(shape), *self.array.shape[len(shape) :])[rows]
         flat = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
         return self.array[np.unravel_index(flat, shape)]
@@ -60,6 +60,9 @@ class Rows:
             there = jax.device_put(rows).block_until_ready()
             return _load_on_device(self.array, there, self.batch_ndim, shape, self.row_dtype)
         taken = self.take(rows)
+        if 0 < taken.strides[0] < taken.strides[-1]:
+            # Frames that lie far apart are turned into rows sooner once they lie together.
+            taken = taken.copy("K")
         if taken.shape == shape:
             return np.ascontiguousarray(taken, self.row_dtype)
         chunk, count = _aligned(shape, self.row_dtype), len(taken)
@@ -75,6 +78,14 @@ class Rows:
         array = jnp.asarray(self.array, self.row_dtype)
         flat = array.reshape(-1, *array.shape[self.batch_ndim :])
         return pad(flat, (len(flat), *self.row_shape), jnp)
+
+
+def _joins(array: np.ndarray, axes: int) -> bool:
+    """Whether the first axes make one without a copy, as do the pixels of a stack of frames."""
+    steps = array.strides
+    return array.flags.c_contiguous or all(
+        steps[axis - 1] == steps[axis] * array.shape[axis] for axis in range(1, axes)
+    )
 
 
 def only_row(leaf: Any) -> Any:

@@ -124,7 +124,7 @@ def _cpu_threads(work: int) -> int:
 
 def _chunk_tiles(tile_bytes: int) -> int:
     """Fewer tiles to a chunk where one alone is a lot of work."""
-    return int(np.clip((1 << 22) // max(tile_bytes, 1), 1, CHUNK_TILES))
+    return max(1, min((1 << 22) // max(tile_bytes, 1), CHUNK_TILES))
 
 
 def in_parallel(run: Callable, parts: list, threads: int) -> list:

@@ -27,6 +27,6 @@ def finish(
     kept = keep(datasets, {**bounds, **(extras or {})})
     legend = replace(table.legend, whole=datasets.shape) if datasets.shape else table.legend
     fit = Fit(kind, estimates, kept, _labels=legend)
-    if table.warns and not is_traced(estimates.status) and np.count_nonzero(~fit.ok):
+    if not is_traced(estimates.status) and np.count_nonzero(~fit.ok):
         fit._warn_of_failures(4)
     return fit

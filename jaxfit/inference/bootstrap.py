@@ -5,6 +5,7 @@ Arrays have a row for each dataset, then any replicates, then the numbers that a
 
 import importlib
 import os
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,8 @@ def check_count(n: Any, what: str, least: int, bytes_each: int) -> int:
     """A number of replicates that is enough, and whose results fit in memory."""
     if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < least:
         raise ValueError(f"{what} must be a whole number from {least} up, not {n!r}")
+    if sys.platform == "win32":
+        return int(n)  # It promises no memory that it lacks, so NumPy will refuse soon enough.
     needed, memory = int(n) * bytes_each, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if needed > memory / 2:
         raise MemoryError(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -56,7 +57,7 @@ def solve(task: Task, dtype: Any, progress: bool | None) -> tuple[Estimates, Any
     datasets, plain_dtype = task.datasets, read_dtype(dtype)
     if not datasets.count:
         raise ValueError(f"there are no datasets to fit: the batch has shape {datasets.shape}")
-    length, callers = max(datasets.longest, 1), jnp.result_type(float)
+    length, callers = max(datasets.longest, 1), jax.dtypes.canonicalize_dtype(float)
     if not is_traced(datasets.arrays, task.parameters, task.extras):
         with precision(plain_dtype):
             traced, tuning = _trace_plainly(task, length, callers)

@@ -109,6 +109,10 @@ def read_parameters(
     trees: Sequence[Tree] = (),
 ) -> Parameters:
     """Check and stack the caller's values. `limits` are bounds that hold in any case."""
+    if start is None and bounds is None and fixed is None and names and not (limits or trees):
+        every = tuple(range(len(names)))
+        unknown = np.full(len(names), np.nan)
+        return Parameters(Layout(names, every), unknown, None, np.zeros(0), False, every)
     forms = {tree.name: tree for tree in trees if not tree.is_number}
 
     def read(value: Any, what: str, name: str) -> Any:

@@ -36,9 +36,6 @@ def plain(column: Any) -> Any:
 class Table:
     """The caller's `data`. Its subclasses arrange the columns as a batch."""
 
-    warns = True
-    """Whether the call is the user's own, so that it should warn of failures."""
-
     def __init__(self, data: Any) -> None:
         self._given, self._data = data is not None, _opened(data)
         self._first_index: tuple[str, Any] | None = None

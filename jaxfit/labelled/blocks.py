@@ -17,6 +17,7 @@ from jaxfit.batch.runner import cores, threads
 from jaxfit.inference.estimates import Estimates
 from jaxfit.inputs.tables import Table
 from jaxfit.labelled.arguments import map_arrays
+from jaxfit.result.warning import quietly
 
 # A process fits one block at a time, on all of its threads. So it compiles once, and its other
 # tasks read and write meanwhile.
@@ -27,12 +28,6 @@ class Slot(NamedTuple):
     """Stands among the arguments for one of the arrays that dask hands over in blocks."""
 
     place: int
-
-
-class Quiet(Table):
-    """The table of a call that is only part of the user's."""
-
-    warns = False
 
 
 @dataclass(frozen=True)
@@ -78,8 +73,9 @@ class BlockFit:
         def fill(value: Any, _: str) -> Any:
             return arrays[value.place] if isinstance(value, Slot) else value
 
-        table = Quiet({name: fill(value, name) for name, value in self.covariates.items()})
-        return self.function(**map_arrays(self.arguments, fill, fill) | {"data": table})
+        table = Table({name: fill(value, name) for name, value in self.covariates.items()})
+        with quietly():
+            return self.function(**map_arrays(self.arguments, fill, fill) | {"data": table})
 
     def _padded(self, count: int) -> int:
         """A block at an edge is repeated until it can use the code compiled for the others."""
