@@ -33,8 +33,9 @@ def with_nlsq(name, points):
     # The same formula, on the arrays that NLSQ traces.
     function = type(case.function)(case.function.__code__, {"np": jnp})
     fitter = nlsq.CurveFit()
-    timing = timed(lambda: fitter.curve_fit(function, case.x, y[0], p0=starts[0])[0])
-    return timing._replace(result=np.asarray(timing.result)[None])
+    timing = timed(lambda: fitter.curve_fit(function, case.x, y[0], p0=starts[0]))
+    params, _ = timing.result
+    return timing._replace(result=np.asarray(params)[None])
 
 
 def apart(function, *arguments):
