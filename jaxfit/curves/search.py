@@ -58,7 +58,10 @@ def search(
         redrawn = (luck < 0.4) | (luck == luck.min(axis=1, keepdims=True))
         given = jnp.where(jnp.isnan(held), jnp.where(redrawn, jnp.nan, base), held)
         candidates = jax.vmap(Drawer(outline, structure, box, signal).draw)(given, choices)
-        return candidates[lax.top_k(-thin.screen(candidates, shared=False), _FITTED)[1]]
+        squares = thin.screen(candidates, shared=False)
+        # At repeated x most draws of a frequency are aliases, which would take every place.
+        squares = jnp.where(jax.vmap(partial(_is_spurious, whole))(candidates), jnp.inf, squares)
+        return candidates[lax.top_k(-squares, _FITTED)[1]]
 
     def improve(carry: tuple[_Best, Array]) -> tuple[_Best, Array]:
         best, left = carry
@@ -115,10 +118,15 @@ def _fit(
 ) -> tuple[Array, Array, Array]:
     """Where a candidate ends, its value there, and how much of that may be slack."""
     end = minimize(thin.expand, start, limits, iterations)
-    level, params = end.local.level, whole.join(jnp.ones(len(whole.linear)), end.params)
-    counts = jnp.isfinite(level.value) & ~spurious(whole.outline, whole.structure, params)
+    level = end.local.level
+    counts = jnp.isfinite(level.value) & ~_is_spurious(whole, end.params)
     value = jnp.where(counts, level.value, jnp.inf)
     return end.params, value, 1e-4 * level.unit + resolution(end.local, end.params)
+
+
+def _is_spurious(whole: Projection, nonlinear: Array) -> Array:
+    params = whole.join(jnp.ones(len(whole.linear)), nonlinear)
+    return spurious(whole.outline, whole.structure, params)
 
 
 def _verdict(

@@ -96,6 +96,9 @@ def test_search_false_needs_starts():
 @pytest.mark.exhaustive
 def test_a_wave_with_a_set_phase():
     rng = np.random.default_rng(0)
-    truth = np.sin(rng.uniform(2, 18, (60, 1)) * rng.choice([-1, 1], (60, 1)) * T + 1)
+    # Half of the datasets have each x four times.
+    x = np.where(np.arange(60)[:, None] % 2, T, np.repeat(T[::4], 4))
+    truth = np.sin(rng.uniform(2, 18, (60, 1)) * rng.choice([-1, 1], (60, 1)) * x + 1)
     y, squares = noisy(truth, rng)
-    assert (jf.fit_curve("a*sin(w*x + 1)", T, y).rss <= squares).all()
+    with quietly():
+        assert (jf.fit_curve("a*sin(w*x + 1)", x, y).rss <= squares).all()
