@@ -186,8 +186,12 @@ def _wave(outline: Outline) -> tuple[Array, Array, Array]:
 
 
 def sinusoid(outline: Outline) -> list[dict[str, Any]]:
-    frequency, phase, _ = _wave(outline)
-    return [{"B": frequency, "C": phase}]
+    frequency, phase, span = _wave(outline)
+    layout = outline.curve.setting.layout
+    if layout.names.index("C") in layout.free:
+        return [{"B": frequency, "C": phase}]
+    # A set phase pulls the best frequency off the spectrum's peak, and gives its sign a meaning.
+    return [{"B": sign * frequency + turn / span} for sign in (1, -1) for turn in (-2, 0, 2)]
 
 
 def damped_sinusoid(outline: Outline) -> list[dict[str, Any]]:
