@@ -23,9 +23,19 @@ _ACCELERATOR_TILE = 1 << 24, 1 << 16
 _WORTH_SENDING = 1 << 22
 # Tiles in one call from Python: enough to hide the cost of the call, few enough for Ctrl-C.
 CHUNK_TILES = 64
-# The solver marks with barriers what should be computed once. JAX 0.10 would drop them early, and
-# cannot compile one inside a small loop that it has made into a single function.
-_UNWANTED_PASSES = "cse_barrier_expander,small-while-loop-hoisting"
+_UNWANTED_PASSES = (
+    # The solver marks with barriers what should be computed once. JAX 0.10 would drop them early,
+    # and cannot compile one inside a small loop that it has made into a single function.
+    "cse_barrier_expander",
+    "small-while-loop-hoisting",
+    # Sharing out the loops of one tile among threads costs more than it saves.
+    "cpu-parallel-task-assigner",
+)
+_CPU_OPTIONS: dict[str, Any] = {
+    "xla_disable_hlo_passes": ",".join(_UNWANTED_PASSES),
+    # Where the processor has them, the wider registers save a third of the time.
+    "xla_cpu_prefer_vector_width": 512,
+}
 # Such a call hands its matrices to XLA's own threads, and waits. If a chunk is running on every one
 # of them, it waits for ever.
 _BATCHED_LAPACK = re.compile(r"@lapack_.*\(tensor<\d+x\d+x\d+x")
@@ -86,14 +96,8 @@ def over_tile(function: Callable, structure: Any, varying: tuple[bool, ...], til
 class Kernel:
     """A function that is traced once, and compiled for each device when that first needs it."""
 
-    def __init__(self, function: Callable, shapes: Any, device: Any, tiled: bool = False) -> None:
+    def __init__(self, function: Callable, shapes: Any, device: Any) -> None:
         self._function, self._shapes, self._lock = jax.jit(function), shapes, threading.Lock()
-        self._options: dict[str, Any] = {
-            # Each core has tiles of its own, and XLA's splitting of their loops is in the way.
-            "xla_disable_hlo_passes": _UNWANTED_PASSES + ",cpu-parallel-task-assigner" * tiled,
-            # Where the processor has them, the wider registers save a third of the time.
-            "xla_cpu_prefer_vector_width": 512,
-        }
         self._compiled: dict[Any, Any] = {}
         self.concurrent = True
         """Whether several threads may run it at once."""
@@ -113,7 +117,7 @@ class Kernel:
                 with jax.default_device("cpu" if cpu else jax.default_device.value):
                     lowered = self._function.lower(*shapes)
                 self._compiled[device] = (
-                    lowered.compile(self._options) if cpu else _remotely(lowered.compile(), device)
+                    lowered.compile(_CPU_OPTIONS) if cpu else _remotely(lowered.compile(), device)
                 )
                 self.concurrent = not _BATCHED_LAPACK.search(lowered.as_text())
             return self._compiled[device]
@@ -178,4 +182,4 @@ def compile_chunk(
         jax.ShapeDtypeStruct((tile * tiles, *shape) if flag else shape, dtype)
         for (shape, dtype), flag in zip(types, varying, strict=True)
     ]
-    return Kernel(kernel, [jax.ShapeDtypeStruct((), np.int32), *shapes], device, tiles > 1)
+    return Kernel(kernel, [jax.ShapeDtypeStruct((), np.int32), *shapes], device)

@@ -149,15 +149,8 @@ def fast(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
         retry = jnp.where(hopeless & (state.searches == 0), Pass.SEARCH, retry)
     failed = state.status == Status.NOT_CONVERGED
     ridge = state.status == Status.UNIDENTIFIED
-    following = jnp.select([failed, ridge], [retry, Pass.DONE], state.next)
-    if plan.sifts:
-        slow = (following == Pass.FAST) & (state.iterations > 2 * plan.round)
-        due = (state.resume == 0) & (
-            slow | (following == Pass.CAREFUL) | (following == Pass.SEARCH)
-        )
-        state = state._replace(resume=jnp.where(due, following, state.resume))
-        following = jnp.where(due, Pass.SIFT, following)
-    return state._replace(next=following), report
+    state = state._replace(next=jnp.select([failed, ridge], [retry, Pass.DONE], state.next))
+    return _by_way_of_sift(plan, state) if plan.sifts else state, report
 
 
 def sift(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
@@ -325,6 +318,15 @@ def _one_round(
     limit = jnp.where(problem.status == Status.OK, jnp.minimum(due, longest), 0)
     end = minimize(expand, state.params, problem.box, limit)
     return end, (end.iterations == due) & ~end.converged
+
+
+def _by_way_of_sift(plan: Plan, state: State) -> State:
+    """Have a fit sifted, once, before any slow work."""
+    slow = (state.next == Pass.FAST) & (state.iterations > 2 * plan.round)
+    due = slow | (state.next == Pass.CAREFUL) | (state.next == Pass.SEARCH)
+    due &= state.resume == 0
+    resume = jnp.where(due, state.next, state.resume)
+    return state._replace(resume=resume, next=jnp.where(due, Pass.SIFT, state.next))
 
 
 def _after_search(problem: Problem, plan: Plan, state: State) -> Array:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import PEAK, START, X, assert_same_fit, peak, quietly
+from support import PEAK, START, X, assert_same_fit, peak, quietly, scipy_fit
 
 import jaxfit as jf
 
@@ -49,3 +49,15 @@ def test_a_peak_that_a_guess_finds_in_noise_is_not_ok():
     assert len(noise.status) > 180
     assert np.isnan(list(noise.stderr.values())).all()
     assert fit.ok[200:].all()
+
+
+@pytest.mark.exhaustive
+def test_curve_fit_goes_on_to_an_optimum_as_scipy_does():
+    with quietly():
+        fit = jf.fit_curve(PEAK, X, 5 + NOISE, start=START)
+        plain = jf.fit_curve(PEAK, X, 5 + NOISE, start=START, search=False)
+    row = np.flatnonzero((fit.status == jf.Status.UNIDENTIFIED) & plain.ok)[0]
+    popt, pcov = jf.curve_fit(peak, X, 5 + NOISE[row], list(START.values()))
+    params, stderr = scipy_fit(peak, X, 5 + NOISE[row], dict(zip(START, popt, strict=True)))
+    np.testing.assert_allclose(popt, list(params.values()), 1e-3)
+    np.testing.assert_allclose(np.sqrt(np.diag(pcov)), list(stderr.values()), 1e-2)

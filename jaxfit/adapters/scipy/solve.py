@@ -90,6 +90,8 @@ def _solve(curve: _Curve, data: Data, options: Options) -> Outcome:
     loss = options.loss
     if loss is None:
         outcome = _fit(curve, data, options, absolute_sigma=True)
+        if not data.shape and outcome.status == Status.UNIDENTIFIED.value:
+            outcome = _even_if_faint(curve, data, options, outcome)
     else:
         outcome = _fit(curve, data, options, loss=loss.name or "huber", loss_scale=loss.scale)
         outcome = outcome if loss.name else _reweigh(curve, data, options, loss, outcome)
@@ -97,6 +99,16 @@ def _solve(curve: _Curve, data: Data, options: Options) -> Outcome:
         return outcome
     late = outcome.found & (outcome.passes > options.most_passes)
     return outcome._replace(status=np.where(late, Status.NOT_CONVERGED, outcome.status))
+
+
+def _even_if_faint(curve: _Curve, data: Data, options: Options, outcome: Outcome) -> Outcome:
+    """`fit_curve` gives up on what may be mere noise, where scipy goes on to an optimum."""
+    start = outcome.params if options.start is None else options.start
+    if not np.isfinite(start).all():
+        return outcome
+    plain = curve._replace(search=False), data, options._replace(start=start)
+    further = _fit(*plain, absolute_sigma=True)
+    return further if further.fit.ok else outcome
 
 
 def _fit(curve: _Curve, data: Data, options: Options, **keywords: Any) -> Outcome:
