@@ -4,6 +4,9 @@ import gc
 import os
 from importlib.metadata import version
 
+import numpy as np
+import pytest
+
 # LLVM's optimisations change no result beyond rounding. The benchmarks check their answers with
 # them on, as does `XLA_FLAGS= pytest`.
 _FLAGS = "--xla_backend_optimization_level=0"
@@ -13,3 +16,12 @@ if version("jaxlib").startswith("0.10."):
 os.environ.setdefault("XLA_FLAGS", _FLAGS)
 # Tracing makes millions of objects, which the collector would keep walking.
 gc.set_threshold(100_000)
+
+
+@pytest.fixture(autouse=True)
+def _same_numbers_in_any_order(request):
+    """A module's `RNG` is put back after each test, so that none draws what another left."""
+    bits = getattr(request.module, "RNG", np.random.default_rng(0)).bit_generator
+    state = bits.state
+    yield
+    bits.state = state

@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -33,12 +34,14 @@ def large():
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("call", CALLS)
 def test_a_large_array_is_never_copied_whole(call, form, large, tmp_path):
-    y, expected = FORMS[form](large, tmp_path / "y.npy"), CALLS[call](large)
+    y = FORMS[form](large, tmp_path / "y.npy")
+    with jax.default_device("cpu"):
+        expected = CALLS[call](large)
     y.flags.writeable = False
     tracemalloc.start()
     try:
-        # Each thread holds a chunk.
-        with threads(1):
+        # Each thread holds a chunk, and an accelerator's is half of this array.
+        with threads(1), jax.default_device("cpu"):
             fit = CALLS[call](y)
         most = tracemalloc.get_traced_memory()[1]
     finally:
