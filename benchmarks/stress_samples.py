@@ -90,11 +90,22 @@ def loglik(family, params, lower, upper):
     exact, right, left = lower == upper, upper == np.inf, lower == -np.inf
     terms[exact] = at("logpmf" if family in COUNTS else "logpdf", exact, lower)
     terms[right], terms[left] = at("logsf", right, lower), at("logcdf", left, upper)
+    if family == "gamma":
+        huge = exact & (params[:, :1] > 1e6)
+        terms[huge] = _narrow_gamma(lower[huge], *params[np.nonzero(huge)[0]].T)
     if (inside := (lower < upper) & ~right & ~left).any():
         terms[inside] = np.log(at("sf", inside, lower) - at("sf", inside, upper))
         low = inside & ~(terms > -15)
         terms[low] = np.fmax(terms[low], np.log(at("cdf", low, upper) - at("cdf", low, lower)))
     return terms.sum(axis=1)
+
+
+def _narrow_gamma(x, shape, scale):
+    """The log density by Stirling's series. At a shape of 1e14, scipy's is out by whole units."""
+    y = (x / scale - shape) / shape
+    return (
+        shape * (np.log1p(y) - y) + np.log(shape / (2 * np.pi)) / 2 - np.log(x) - 1 / (12 * shape)
+    )
 
 
 def is_regular(family, params, gap):
@@ -150,7 +161,7 @@ def judge(family, data, found, rng):
     ends, values, settled = climb(family, _starts(family, data, params, rng), lower, upper)
     gaps = np.diff(np.sort(np.where(np.isfinite(lower), lower, upper)))
     regular = settled & is_regular(family, ends, np.where(gaps > 0, gaps, np.inf).min(axis=1))
-    # At a gamma shape of 1e12, say, scipy's own rounding is more than a material difference.
+    # At extreme estimates, scipy's own rounding can be more than a material difference.
     nudged = (params * (1 + 1e-15 * k) for k in range(0, -8, -1))
     own = np.array([loglik(family, near, data["lower"], data["upper"]) for near in nudged])
     unit = 1 + 600 * np.nan_to_num(np.ptp(own, axis=0), posinf=0)

@@ -100,6 +100,7 @@ class Linked:
         self.columns: list[Column] = [(i, points[name] if name else None) for i, _, name in free]
         self._links = [(not p.link and spec.link(p)) or LINKS["identity"] for _, p, _ in free]
         self.logarithms = np.array([link == LINKS["log"] for link in self._links])
+        self.reciprocals = np.array([link == LINKS["inverse"] for link in self._links])
         self._parts = [part for _, part, _ in free]
         self._ends = self._natural_box(snug=not spec.structure.family.threshold)
         self.box = self._box(self._ends)
@@ -223,11 +224,13 @@ class Warped:
         lowest, highest = maxima([-seen.upper, seen.lower])
         lowest, highest = (log10(-lowest), log10(highest)) if logs else (-lowest, highest)
         self.sample = sample._replace(values=log10(sample.values)) if logs else sample
+        self._logs = logs
         # No result depends on the coordinates, so they need not follow the data.
         self.warp = spec.threshold.warp(*lax.stop_gradient((lowest, highest)))
         self.inputs = [self.warp.lowest, self.warp.span]
         self.columns: list[Column] = [(index, None) for index in range(spec.sizes[1])]
         self.logarithms = np.arange(spec.sizes[1]) == spec.sizes[1] - 2
+        self.reciprocals = np.zeros(spec.sizes[1], bool)
         self.exact = tuple(
             ((seen.lower == seen.upper) & (end == extreme)).any()
             for end, extreme in ((seen.lower, seen.lower.max()), (seen.upper, seen.upper.min()))
@@ -255,6 +258,11 @@ class Warped:
 
     def leave_root(self, params: Array, root: Array) -> Array:
         return jax.vmap(lambda column: jax.jvp(self.leave, (params,), (column,))[1], 1, 1)(root)
+
+    def tilts_at(self, limits: Array) -> Array:
+        """The tilt that puts the end at each of some values, or NaN where it cannot be."""
+        above = (log10(limits) if self._logs else limits) - self.warp.lowest
+        return jnp.log(1 - self.warp.span / above)
 
     def endless(self, params: Array) -> Array:
         """Whether the end has met the sample, as far as the family's parameters can tell."""

@@ -13,14 +13,17 @@ from jaxfit.distributions.search import best_candidate, scan_tilts
 from jaxfit.distributions.setting import Setting
 from jaxfit.distributions.summing import SampleSum
 from jaxfit.inputs.dataset import Dataset
-from jaxfit.solver.linalg import norm
+from jaxfit.solver.diagnosis import certify
+from jaxfit.solver.linalg import epsilon, norm
 from jaxfit.solver.local import Factored, Level, Quadratic, clip
 from jaxfit.solver.newton import anyone, minimize
 from jaxfit.solver.problem import Diagnosis
 from jaxfit.solver.status import Status
 from jaxfit.solver.sums import sums
 
-_FEW_VALUES = 12
+_FEW_VALUES, _RIVAL_ITERATIONS = 12, 40
+# About what a censored value tells of a shape, against an exact one.
+_CENSORED_WORTH = 0.25
 
 
 class SampleProblem(SampleSum):
@@ -69,7 +72,24 @@ class SampleProblem(SampleSum):
 
     def expand(self, params: Array, scale: Array | None, free: Any = None) -> Quadratic:
         local = super().expand(params, scale, free)
+        if self.coordinates.reciprocals.any():
+            local = self._leaning_to_limit(local, params)
         return local if self._ridge is None else local._replace(convex=local.convex & ~self._ridge)
+
+    def _leaning_to_limit(self, local: Quadratic, params: Array) -> Quadratic:
+        """Give a tie to the infinite value, as for counts whose variance is exactly their mean.
+
+        The slope there is zero, and its rounding would choose between a bound and a size of 1e16.
+        """
+        eps, error = epsilon(params.dtype), jnp.sqrt(local.level.unit)
+        near = self.coordinates.reciprocals & (params * local.norms < eps**0.25 * error)
+        lean = jnp.where(near & local.convex, eps**0.5 * error * local.norms, 0)
+        return local._replace(gradient=local.gradient + lean)
+
+    def on_limit(self, params: Array) -> Any:
+        # The last step is taken after the verdict, and may be the one that reaches infinity.
+        reciprocals = self.coordinates.reciprocals
+        return reciprocals & (params == 0) if reciprocals.any() else False
 
     def factor(self, params: Array, scale: Array | None) -> Factored:
         local = super().factor(params, scale)
@@ -82,17 +102,39 @@ class SampleProblem(SampleSum):
     def search(self, params: Array, hold: Array) -> tuple[Array, Array, Array]:
         if isinstance(self.coordinates, Warped):
             but_tilt = np.arange(len(params)) < len(params) - 1
-            point, found = scan_tilts(partial(self.expand, free=but_tilt), self.coordinates, params)
+            expand, censored = partial(self.expand, free=but_tilt), self.setting.kinds.censored
+            kinks = self.coordinates.tilts_at(jnp.hstack(self.seen[:2])) if censored else None
+            point, found = scan_tilts(expand, self.coordinates, params, kinks)
+            if censored:
+                point, found = self._better_maximum(params, point, found)
             return point, point, found
         point, value = best_candidate(self.terms, self.coordinates, self._own_start())
         if self._has_extremes:
             ends = lax.map(
-                lambda start: minimize(self.expand, start, self.box, 40), self._extremes()
+                lambda start: minimize(self.expand, start, self.box, _RIVAL_ITERATIONS),
+                self._extremes(),
             )
             values = jnp.where(ends.converged, ends.local.level.value, jnp.inf)
             point = jnp.where(values.min() < value, ends.params[values.argmin()], point)
             value = jnp.minimum(values.min(), value)
         return point, point, ~(self.terms(params).sum() <= value + 1e-9)
+
+    def _better_maximum(self, own: Array, rival: Array, found: Array) -> tuple[Array, Array]:
+        """The walk only interpolates, and may step over a maximum, so finish both and compare."""
+
+        def finish(start: Array) -> tuple[Array, Array]:
+            diagnosis = certify(self, minimize(self.expand, start, self.box, _RIVAL_ITERATIONS))
+            sound = (diagnosis.status == Status.OK) & ~self.endless(diagnosis)
+            return diagnosis.params, jnp.where(sound, diagnosis.level.value, jnp.inf)
+
+        ends, values = lax.map(finish, jnp.stack([own, rival]))
+        stays = (values[0] < values[1]) & ~self._singular(ends[0])
+        return jnp.where(stays, ends[0], rival), stays | found
+
+    def _singular(self, params: Array) -> Array:
+        """Whether the density is infinite at the moving end."""
+        assert isinstance(self.coordinates, Warped)
+        return self.coordinates.warp.threshold.is_singular(params[-1] * jnp.exp(params[-2]))
 
     def endless(self, diagnosis: Diagnosis) -> Any:
         lost = self.coordinates.endless(diagnosis.params)
@@ -112,7 +154,7 @@ class SampleProblem(SampleSum):
         lost = self.coordinates.endless(params)
         if isinstance(self.coordinates, Warped):
             xi, (top, bottom) = params[-1] * jnp.exp(params[-2]), self.coordinates.exact
-            lost |= self.doubts(params) & jnp.where(xi < 0, top, bottom)
+            lost |= self._singular(params) & jnp.where(xi < 0, top, bottom)
         return lost
 
     def drifts(self, before: Array, after: Array) -> Any:
@@ -133,7 +175,7 @@ class SampleProblem(SampleSum):
     def doubts(self, params: Array) -> Array:
         if isinstance(self.coordinates, Warped):
             # A maximum with an infinite density beside it may well have a rival.
-            return self.coordinates.warp.threshold.is_singular(params[-1] * jnp.exp(params[-2]))
+            return self._singular(params) | self._scantily_censored()
         if self.setting.method == "cdf":
             # An outlier's pull is bounded, so one that has led the start astray leaves a minimum.
             return sums([self.terms(params)])[0] > 0.1
@@ -147,6 +189,14 @@ class SampleProblem(SampleSum):
             return near.any() | (known < jnp.minimum(self.sample.size, _FEW_VALUES))
         held = self.setting.layout.fixed or self.setting.bounded
         return jnp.bool_(bool(self.family.rivals and held and not self.setting.started))
+
+    def _scantily_censored(self) -> Any:
+        """Whether so little is known that each limit which the end passes can leave a maximum."""
+        if not self.setting.kinds.censored or self.setting.started:
+            return False
+        exact = self.observed.lower == self.observed.upper
+        (worth,) = sums([self.sample.weights * jnp.where(exact, 1, _CENSORED_WORTH)])
+        return worth < _FEW_VALUES
 
     @property
     def _has_extremes(self) -> bool:

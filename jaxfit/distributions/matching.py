@@ -110,6 +110,11 @@ class Matching(SampleProblem):
 
         start = self._tamed(self.guess(), lambda params: jnp.isfinite(misses(params)).all())
         params, level, held = self._within_bounds(descend, start)
+        if self.coordinates.reciprocals.any():
+            # A moment that only rounding tells from that of the infinite value is met there.
+            limit = clip(jnp.where(self.coordinates.reciprocals, 0, params), self.box)
+            tied = total(misses(limit) ** 2) <= eps**1.5 + rounding
+            params, held = jnp.where(tied, limit, params), held | (tied & (limit != params))
         solved = level.value <= eps + 1e4 * rounding
         status = jnp.where(
             solved, jnp.where(held.any(), Status.AT_BOUND, Status.OK), Status.NO_OPTIMUM

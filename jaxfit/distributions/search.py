@@ -15,6 +15,8 @@ from jaxfit.solver.sums import sums
 
 _CANDIDATES = 256
 _MOST_TILTS, _ITERATIONS = 90, 30
+# By how much a stride may be shortened, to stop at a kink.
+_FINER = 4
 # A profile that has risen this far above its lowest point has no better maximum ahead.
 _HOPELESS = 10.0
 
@@ -88,11 +90,14 @@ class _Scan(NamedTuple):
     steps: Array
 
 
-def scan_tilts(expand: Expand, coordinates: Warped, failed: Array) -> tuple[Array, Array]:
+def scan_tilts(
+    expand: Expand, coordinates: Warped, failed: Array, kinks: Array | None
+) -> tuple[Array, Array]:
     """Walk the profile of the tilt outward on each side, and return its lowest local minimum.
 
     Also returns whether there is one. If the profile could not be computed, that is the point at
-    which the descent `failed`, since nothing has been ruled out.
+    which the descent `failed`, since nothing has been ruled out. The walk also stops at the
+    `kinks`, where the end passes a censoring limit and the profile may turn sharply.
     """
     warp, box = coordinates.warp, coordinates.box
     top, bottom = coordinates.exact
@@ -106,9 +111,16 @@ def scan_tilts(expand: Expand, coordinates: Warped, failed: Array) -> tuple[Arra
         moved = jnp.where(end.converged, end.params - rough, 0)
         return _Station(end.params, value, end.local.gradient[-1], moved)
 
+    def stride(tilt: Array, side: Array) -> Array:
+        longest = 0.6 + 0.12 * jnp.abs(tilt)
+        if kinks is None:
+            return longest
+        ahead = side * (kinks - tilt)
+        return jnp.clip(jnp.where(ahead > 1e-6, ahead, longest).min(), longest / _FINER, longest)
+
     def advance(state: _Scan) -> _Scan:
         before = state.last.point[-1]
-        tilt = jnp.where(state.fresh, 0, before + state.side * (0.6 + 0.12 * jnp.abs(before)))
+        tilt = jnp.where(state.fresh, 0, before + state.side * stride(before, state.side))
         here = station(
             jnp.clip(tilt, first, last), jnp.where(state.fresh, 0, state.last.correction)
         )
@@ -137,7 +149,8 @@ def scan_tilts(expand: Expand, coordinates: Warped, failed: Array) -> tuple[Arra
     zero, yes = jnp.zeros_like(first), jnp.ones((), bool)
     blank = _Station(jnp.zeros_like(failed), zero, zero, jnp.zeros_like(failed))
     start = _Scan(blank, zero + 1, yes, zero, failed, zero + jnp.inf, ~yes, jnp.int32(0))
-    end = lax.while_loop(lambda s: (s.side >= -1) & (s.steps < _MOST_TILTS), advance, start)
+    most = _MOST_TILTS if kinks is None else _MOST_TILTS * _FINER
+    end = lax.while_loop(lambda s: (s.side >= -1) & (s.steps < most), advance, start)
     return end.best, (end.best_value < jnp.inf) | ~end.sound
 
 

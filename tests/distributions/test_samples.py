@@ -195,6 +195,36 @@ def test_counts_that_do_not_determine_a_dispersion():
     assert fit.params["mean"][1] == 0
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("method", ["mle", "population_moments"])
+def test_counts_whose_variance_is_their_mean_are_poisson(method):
+    x = np.random.default_rng(0).poisson(np.tile([[1], [2], [6], [20]], (5000, 1)), (20_000, 9))
+    x = x[(9 * (x * x).sum(axis=1) - x.sum(axis=1) ** 2 == 9 * x.sum(axis=1)) & x.any(axis=1)]
+    fit = jf.fit_distribution("negative_binomial", x, method=method)
+    assert len(x) > 100
+    assert (fit.status == jf.Status.AT_BOUND).all()
+    assert (fit.params["size"] == INF).all()
+    assert_allclose(fit.params["mean"], x.mean(axis=1))
+
+
+@pytest.mark.exhaustive
+def test_rival_maxima_where_the_end_passes_a_censoring_limit():
+    lower = [
+        [3.04584, 3.06389, 3.00662, 3.67659, 2.74944, 2.73985, 3.37847, -INF],
+        [2.46343, 2.28284, -INF, 2.32807, 2.64833, -INF, NAN, NAN],
+    ]
+    upper = [
+        [3.54690, INF, INF, 3.67659, 3.24544, INF, 3.65607, 3.23155],
+        [INF, 2.74155, 2.83654, 2.82568, 3.68991, 2.43793, NAN, NAN],
+    ]
+    ends = np.array([lower, upper])
+    fit = jf.fit_distribution("weibull3", jf.Intervals(*ends))
+    # The first ascent leads to shapes of 3.1 and 1.5, which are lower by 0.046 and 0.011.
+    best = [0.31778, 0.252], [1.2246, 1.0806], [3.04577, 2.32807]
+    assert (fit.loglik >= loglik("weibull3", best, *ends) - 1e-9).all()
+    assert_allclose(list(fit.params.values()), best, 1e-3)
+
+
 def test_a_bound_is_met_to_the_last_digit():
     x, censored = censored_samples(2)
     fit = jf.fit_distribution("weibull", x, right_censored=censored, bounds={"shape": (2.3, None)})
