@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from jax import Array
 
-from jaxfit.curves import grids, guesses
+from jaxfit.curves import grids, guesses, rivals
 from jaxfit.curves.guesses import FWHM, Guess
 from jaxfit.curves.outline import Outline
 
@@ -33,6 +33,8 @@ class Builtin(NamedTuple):
     """Values of the nonlinear parameters along a path. For just one, that is the whole search."""
     spurious: Callable[[Outline, dict[str, Array]], Array] | None = None
     """Whether parameters make a curve of another kind, which a search must pass over."""
+    rivals: Callable[[Outline, dict[str, Array]], tuple[dict[str, Array], Array]] | None = None
+    """From a fit, the nonlinear parameters of other basins, and about their sums of squares."""
 
 
 def _pole_among_data(outline: Outline, params: dict[str, Array]) -> Array:
@@ -74,6 +76,7 @@ BUILTINS = {
         guesses.weibull,
         names="a b c",
         limits=(("b", (0, math.inf)),),
+        grid=grids.weibull_peaks,
     ),
     "exponential_decay": Builtin(
         "amplitude*exp(-x/tau) + offset",
@@ -88,6 +91,7 @@ BUILTINS = {
         offset="offset",
         gridded=True,
         simple=False,
+        rivals=rivals.two_decays,
     ),
     "michaelis_menten": Builtin(
         "vmax*x/(km + x)",

@@ -65,7 +65,14 @@ def residual_pattern(outline: Outline, residuals: Array, size: int, waves: bool)
 
 def sparse_wave(outline: Outline, structure: Structure) -> Array:
     """Whether the points are so few that waves of many frequencies pass close to them all."""
-    return bool(structure.angles) & (outline.count - len(structure.layout.free) < _FEW_POINTS)
+    if not structure.angles:
+        return jnp.zeros((), bool)
+    places = outline.count
+    if len(outline.curve.inputs) == 1:
+        # A repeat at the same x does nothing to tell one frequency from another.
+        x = outline.sort(jnp.where(outline.used, outline.x, jnp.nan))
+        places = places - (x[1:] == x[:-1]).sum()
+    return places - len(structure.layout.free) < _FEW_POINTS
 
 
 def faint_term(outline: Outline, structure: Structure, params: Array) -> Array:

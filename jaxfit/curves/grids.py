@@ -52,3 +52,13 @@ def densities(outline: Outline) -> dict[str, Array]:
     z = np.linspace(-3, 3, 2 * _EACH_WAY, dtype=outline.y.dtype)
     widths = np.exp(-z * z / 2) / (math.sqrt(2 * math.pi) * outline.y[top])
     return {"S": widths, "M": outline.x[top] - z * widths}
+
+
+def weibull_peaks(outline: Outline) -> dict[str, Array]:
+    """Ever narrower peaks at the largest value. They take a larger shape than is ever drawn."""
+    known = outline.used & (outline.x > 0)
+    place = outline.x[jnp.argmax(jnp.where(known, jnp.abs(outline.y), -1))]
+    gap, _ = outline.span_of(jnp.abs(outline.x - place), known & (outline.x != place))
+    shares = np.linspace(0, 1, _EACH_WAY, dtype=place.dtype)
+    shapes = 2 * exp(log(1 + 2 * place / gap) * shares)
+    return {"a": place * (1 - 1 / shapes) ** (-1 / shapes), "b": shapes}

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxfit.curves.outline import Outline
 from jaxfit.curves.structure import Structure
+from jaxfit.expressions.elementary import log
 from jaxfit.solver.linalg import eliminate, epsilon, reciprocal
 from jaxfit.solver.local import Box, Level, Quadratic, clip
 from jaxfit.solver.sums import gram, maxima, sums, total
@@ -27,13 +28,13 @@ class Projection:
         )
         self._order = np.argsort(structure.linear + structure.nonlinear)
         self._size = len(structure.linear)
-        self.box = box
+        self.box, self.counts = box, self.curve.setting.errors == "poisson"
         self._box = box and Box(box.lower[self.linear], box.upper[self.linear])
         self.rounding = epsilon(self.y.dtype) ** 2 * sums([self._weigh(self.y) ** 2])[0]
 
     def near(self, params: Array) -> "Projection":
         """With the weights that rank curves like this one as the loss would. It may be NaN."""
-        if self.curve.setting.errors != "poisson":
+        if not self.counts:
             return self
         return Projection(Outline(self.curve, params), self.structure, self.box)
 
@@ -45,6 +46,16 @@ class Projection:
 
     def residuals(self, params: Sequence[Array] | Array) -> Array:
         return self._weigh(self.curve.values(params) - self.y)
+
+    def misfit(self, params: Array) -> Array:
+        """The sum of squares, or for counts the deviance, whose weights favour no one curve."""
+        if not self.counts:
+            return jnp.square(self.residuals(params)).sum()
+        y, values = self.y, self.curve.values(params)
+        # Least squares may dip below zero, from where the real descent has yet to lift the curve.
+        mean = jnp.maximum(values, jnp.minimum(y, 1) / 20)
+        terms = mean - y + (mean - values) - y * log(jnp.where(y > 0, mean / y, 1))
+        return 2 * self.curve.keep(self.curve.root**2 * terms).sum()
 
     def solve(self, nonlinear: Array) -> tuple[Array, Array]:
         """All the parameters, and their sum of squares."""

@@ -1,5 +1,8 @@
 """What every curve problem does about start values, local optima and equal optima."""
 
+from collections.abc import Callable
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +13,7 @@ from jaxfit.curves.checks import faint_term, is_near, residual_pattern, sparse_w
 from jaxfit.curves.curve import Curve, Setting
 from jaxfit.curves.outline import Outline
 from jaxfit.curves.projection import Projection
-from jaxfit.curves.search import search, sweep
+from jaxfit.curves.search import Outcome, search, sweep
 from jaxfit.curves.symmetry import Symmetry
 from jaxfit.inputs.dataset import Dataset
 from jaxfit.solver.local import Box, clip
@@ -18,6 +21,8 @@ from jaxfit.solver.problem import Problem
 
 # A search fits its candidates to this many of the points at most.
 _SEARCH_POINTS = 1024
+# A rival's sum of squares is an estimate, which may be too high by this many variances.
+_RIVAL_MARGIN = 0.3
 
 
 class CurveProblem(Problem):
@@ -69,20 +74,21 @@ class CurveProblem(Problem):
             thinned = Outline(Curve(self.setting, self._thinned(outline)))
         whole, thin = (Projection(o, self.structure, self.box) for o in (outline, thinned))
         held = jnp.where(hold, self.start, jnp.nan)
-        found, origin, better = params, params, jnp.zeros((), bool)
+        outcome = params, params, jnp.zeros((), bool)
+
+        def along(named: dict[str, Array], params: Array) -> Outcome:
+            given, layout = held[whole.nonlinear], self.setting.layout
+            grid = jnp.stack([named[layout.names[layout.free[i]]] for i in whole.nonlinear], 1)
+            return sweep(whole, thin, self.box, jnp.where(jnp.isnan(given), grid, given), params)
+
         path = self.builtin and self.builtin.grid
         if path:
-            named, given, layout = path(outline), held[whole.nonlinear], self.setting.layout
-            grid = jnp.stack([named[layout.names[layout.free[i]]] for i in whole.nonlinear], 1)
-            grid = jnp.where(jnp.isnan(given), grid, given)
-            found, origin, better = sweep(whole, thin, self.box, grid, params)
+            outcome = along(named := path(outline), params)
         if not path or len(named) > 1:
-            *drawn, gains = search(whole, thin, self.box, held, jnp.where(better, found, params))
-            found, origin = (
-                jnp.where(better & ~gains, *pair)
-                for pair in zip((found, origin), drawn, strict=True)
-            )
-            better |= gains
+            outcome = _further(outcome, params, partial(search, whole, thin, self.box, held))
+        if self._has_rivals:
+            outcome = _further(outcome, params, lambda p: along(self._rivals(outline, p)[0], p))
+        found, origin, better = outcome
         return self._usable(whole, found), origin, better
 
     def doubts(self, params: Array) -> Array:
@@ -97,7 +103,22 @@ class CurveProblem(Problem):
             patterned &= left > 0.01
         weak |= faint_term(outline, self.structure, params) | sparse_wave(outline, self.structure)
         doubted = patterned | weak | spurious(outline, self.structure, params)
+        if self._has_rivals:
+            margin = 1 + _RIVAL_MARGIN / (outline.count - len(params))
+            doubted |= (self._rivals(outline, params)[1] < margin * (residuals**2).sum()).any()
         return doubted & jnp.isnan(self.start[np.array(self.structure.nonlinear)]).any()
+
+    @property
+    def _has_rivals(self) -> bool:
+        """They are curves of the whole model, which a fixed parameter would rule out."""
+        layout = self.setting.layout
+        return bool(self.builtin and self.builtin.rivals) and len(layout.free) == len(layout.names)
+
+    def _rivals(self, outline: Outline, params: Array) -> tuple[dict[str, Array], Array]:
+        assert self.builtin is not None
+        assert self.builtin.rivals is not None
+        named = dict(zip(self.setting.layout.names, params, strict=True))
+        return self.builtin.rivals(outline, named)
 
     def untidy(self, params: Array) -> Array:
         return self._symmetry().untidy(params)
@@ -129,3 +150,11 @@ class CurveProblem(Problem):
         return data._replace(
             points=jax.tree.map(lambda array: array[picks], data.points), extras=extras
         )
+
+
+def _further(outcome: Outcome, params: Array, step: Callable[[Array], Outcome]) -> Outcome:
+    """Take another step of a search that began at `params`, and keep the better outcome."""
+    *before, better = outcome
+    *after, gains = step(jnp.where(better, before[0], params))
+    found, origin = (jnp.where(better & ~gains, *pair) for pair in zip(before, after, strict=True))
+    return found, origin, better | gains

@@ -102,3 +102,34 @@ def test_a_wave_with_a_set_phase():
     y, squares = noisy(truth, rng)
     with quietly():
         assert (jf.fit_curve("a*sin(w*x + 1)", x, y).rss <= squares).all()
+
+
+@pytest.mark.exhaustive
+def test_a_wave_through_a_few_repeated_places():
+    x = np.repeat(1.25 * np.arange(1, 9), 4)
+    # Near half a cycle for each step, a second optimum leaves small and patternless residuals.
+    y, squares = noisy(
+        np.sin(np.linspace(2.49, 2.53, 8)[:, None] * x + 1), np.random.default_rng(0)
+    )
+    with quietly():
+        assert (jf.fit_curve("sinusoid", x, y, fixed={"C": 1}).rss <= squares).all()
+
+
+@pytest.mark.exhaustive
+def test_a_spare_decay_goes_where_it_helps_most():
+    x = np.linspace(0, 10, 33)[1:]
+    y = np.repeat([7, 5, 4, 3, 2, 1, 0, -1, 0, -1], [1, 1, 1, 2, 2, 6, 16, 1, 1, 1]).astype(float)
+    # Two falling terms have an optimum too, which leaves more than this pair does.
+    columns = np.column_stack([np.exp(-x / 1.3838), np.exp(x / 0.5505), np.ones_like(x)])
+    fit = jf.fit_curve("double_exponential", x, y)
+    assert fit.rss <= np.linalg.lstsq(columns, y)[1][0]
+
+
+@pytest.mark.exhaustive
+def test_candidates_for_counts_are_ranked_by_their_likelihood():
+    x = np.linspace(0, 10, 33)[1:]
+    left = [4, 5, 5, 6, 6, 3, 2, 0, 1, 4, 6, 5, 8, 3, 6, 15]
+    right = [10, 3, 12, 1, 3, 2, 1, 6, 3, 0, 3, 2, 3, 6, 2, 2]
+    # Weights from a curve that dips to the zero at 2.5 count against every curve that does not.
+    fit = jf.fit_curve("exponential_decay + gaussian", x, left + right, errors="poisson")
+    assert_close(fit.params, {"gaussian_A": 6.996, "gaussian_B": 4.998, "gaussian_C": 1.069}, 0.01)
