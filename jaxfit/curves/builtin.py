@@ -33,6 +33,8 @@ class Builtin(NamedTuple):
     """Values of the nonlinear parameters along a path. For just one, that is the whole search."""
     spurious: Callable[[Outline, dict[str, Array]], Array] | None = None
     """Whether parameters make a curve of another kind, which a search must pass over."""
+    doubtful: Callable[[Outline, dict[str, Array]], Array] | None = None
+    """Whether parameters lie where the model has several optima."""
     rivals: Callable[[Outline, dict[str, Array]], tuple[dict[str, Array], Array]] | None = None
     """From a fit, the nonlinear parameters of other basins, and about their sums of squares."""
 
@@ -41,6 +43,13 @@ def _pole_among_data(outline: Outline, params: dict[str, Array]) -> Array:
     """There is an optimum with the pole in each gap, and it fits the point beside it."""
     low, high = outline.span_of(outline.x, outline.used & (outline.x != 0))
     return (low < -params["km"]) & (-params["km"] < high)
+
+
+def _unresolved(outline: Outline, params: dict[str, Array]) -> Array:
+    """A peak that covers only one x may lie on it, or be narrower and lie to either side."""
+    covered = outline.used & (abs(outline.x - params["M"]) < 1.5 * params["S"])
+    low, high = outline.span_of(outline.x, covered)
+    return low >= high
 
 
 BUILTINS = {
@@ -69,6 +78,7 @@ BUILTINS = {
         simple=False,
         grid=grids.densities,
         spurious=lambda _, params: params["S"] < 0,
+        doubtful=_unresolved,
     ),
     "logistic": Builtin("A/(1 + exp(-B*x + C))", guesses.logistic),
     "weibull": Builtin(
