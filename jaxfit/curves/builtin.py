@@ -46,10 +46,10 @@ def _pole_among_data(outline: Outline, params: dict[str, Array]) -> Array:
 
 
 def _unresolved(outline: Outline, params: dict[str, Array]) -> Array:
-    """A peak that covers only one x may lie on it, or be narrower and lie to either side."""
-    covered = outline.used & (abs(outline.x - params["M"]) < 1.5 * params["S"])
+    """A peak that covers only one or two x has a narrower rival that passes as near to them."""
+    covered = outline.used & (abs(outline.x - params["M"]) < 1.75 * params["S"])
     low, high = outline.span_of(outline.x, covered)
-    return low >= high
+    return ~(covered & (low < outline.x) & (outline.x < high)).any()
 
 
 BUILTINS = {

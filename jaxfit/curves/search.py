@@ -117,7 +117,7 @@ def sweep(
     squares = thin.screen(grid, shared=False)
     around = jnp.pad(squares, 1, constant_values=jnp.inf)
     dips = jnp.where((squares <= around[:-2]) & (squares < around[2:]), squares, jnp.inf)
-    starts = grid[lax.top_k(-dips, _DIPS * grid.shape[1])[1]]
+    starts = grid[lax.top_k(-dips, min(_DIPS * grid.shape[1], len(grid)))[1]]
     fit = partial(_fit, whole, thin, limits, _DIP_ITERATIONS, near=params * jnp.nan)
     ends, nears, values, _ = jax.vmap(fit)(starts)
     winner = jnp.argmin(values)
