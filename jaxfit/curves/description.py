@@ -6,6 +6,7 @@ from typing import Any
 from jaxfit.curves.curve import Setting
 from jaxfit.curves.linear import Linear
 from jaxfit.curves.long import Long
+from jaxfit.curves.noise import shows_along_x
 from jaxfit.curves.poisson import Poisson
 from jaxfit.curves.quantile import Quantile
 from jaxfit.curves.robust import ROBUST, MEstimate
@@ -33,10 +34,10 @@ class CurveFit:
 
     @property
     def sifts(self) -> bool:
-        """Whether any signal that the model could fit would show along x, above a baseline."""
-        setting, structure = self.setting, self.setting.structure
-        smooth = setting.program.pointwise and len(setting.predictors) == 1 and not structure.angles
-        return setting.plain and smooth and bool(structure.linear) and self.search is None
+        """Whether its fits are given up where the data are mere noise."""
+        setting = self.setting
+        usual = setting.plain and self.search is None
+        return usual and bool(setting.structure.linear) and shows_along_x(setting)
 
     @property
     def plan(self) -> Plan:

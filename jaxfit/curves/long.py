@@ -1,14 +1,15 @@
 """Least squares on a long dataset, put together from the same problem on each of its blocks."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxfit.curves.curve import Curve
-from jaxfit.curves.squares import Linearized, Squares, factorize
+from jaxfit.curves.squares import Linearized, Squares, Survey, factorize
+from jaxfit.inputs.dataset import broken
 from jaxfit.solver.blocks import map_blocks
 from jaxfit.solver.local import Level
 from jaxfit.solver.sums import gram
@@ -17,7 +18,23 @@ from jaxfit.solver.sums import gram
 class Long(Squares):
     """`Squares` whose descents hold no array of the whole length but the data."""
 
+    _whole = False
+    """Whether the curve has been made safe to differentiate, which those of the blocks are not."""
+
+    def differentiable(self, report: dict[str, Array]) -> Self:
+        self._whole = True
+        return super().differentiable(report)
+
+    def survey(self) -> Survey:
+        found, points = super().survey(), self.curve.data.points
+        if points["y"].dtype != jnp.float32:
+            return found
+        # One rule for this type needs the range of all the x.
+        return found._replace(faults=broken(points, self.setting.rules).sum())
+
     def over_points(self, function: Callable, *shared: Any, combine: Callable = jnp.sum) -> Any:
+        if self._whole:
+            return function(self.curve, *shared)
         return jax.tree.map(lambda parts: combine(parts, axis=0), self._blocks(function, *shared))
 
     def products(self, params: Array, scale: Array | None) -> tuple[Array, Level | None]:

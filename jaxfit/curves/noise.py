@@ -5,12 +5,15 @@ constant. Data that do not stand out from it say nothing of those parameters. A 
 a spike or a slope of the noise for hundreds of iterations, and a search would find another.
 """
 
+from functools import lru_cache
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxfit.curves.curve import Curve
+from jaxfit.curves.curve import Curve, Setting
 from jaxfit.curves.outline import Outline
+from jaxfit.curves.structure import MOVES_VALUES, SUMS
 from jaxfit.solver.linalg import epsilon, norm, orthogonalize, reciprocal
 from jaxfit.solver.sums import greatest, maxima, once, sums, total
 
@@ -24,9 +27,25 @@ _STRETCH = 12
 """Those that a step up or down for some stretch may explain, beyond the most that is usual."""
 _ALARM = 3.2
 """The standard deviations allowed to the likeness of neighbours, and to the weight of the tails."""
+# What these make of x rises and falls a few times only. A wave or a sawtooth can look like noise.
+_GENTLE = MOVES_VALUES | SUMS | {
+    *("input", "mul", "div", "integer_pow", "pow", "square", "sqrt", "rsqrt", "abs", "max", "min"),
+    *("exp", "expm1", "log", "log1p", "log_size", "tanh", "logistic", "atan", "erf", "erfc"),
+    *("lt", "le", "gt", "ge", "select_n"),
+}  # fmt: skip
 
 
-def only_noise(curve: Curve, params: Array) -> Array:
+@lru_cache(maxsize=128)
+def shows_along_x(setting: Setting) -> bool:
+    """Whether any signal that a model could fit would show as a stretch of high or low values."""
+    program = setting.program
+    used = {node.op for index, node in enumerate(program.nodes) if program.inputs_of(index)}
+    # The one built-in with a derivative of its own is a peak.
+    known = {"custom_jvp_call", "pick"} if setting.builtin else set()
+    return program.pointwise and len(setting.predictors) == 1 and used - known <= _GENTLE
+
+
+def only_noise(curve: Curve, params: Array, converged: Array) -> Array:
     """Whether neither this fit nor any stretch of the data stands out from the baseline."""
     outline, nonlinear = Outline(curve), len(curve.setting.structure.nonlinear)
     left, count = _beyond_baseline(outline, params), outline.count
@@ -36,7 +55,10 @@ def only_noise(curve: Curve, params: Array) -> Array:
     enough = count >= max(_FEWEST_POINTS, _POINTS_PER_PARAMETER * nonlinear)
     inexact = before > 1e4 * count * epsilon(left.dtype) ** 2
     # A fit that is worse than the baseline has more descending to do.
-    return enough & inexact & (gain > -0.1) & (gain < _GAIN) & _is_white(outline, left)
+    slight = (gain > -0.1) & (gain < _GAIN)
+    # One rate has too little choice to find much in noise, so its errors mean what they say.
+    stands = converged & (nonlinear == 1)
+    return enough & inexact & slight & ~stands & _is_white(outline, left)
 
 
 def _beyond_baseline(outline: Outline, params: Array) -> Array:
@@ -80,7 +102,7 @@ def _is_white(outline: Outline, residuals: Array) -> Array:
     # A few tall peaks would swell the root mean square, and hide behind it.
     noise = sizes / count * (np.pi / 2) ** 0.5
     tails = (1 - noise / jnp.sqrt(squares / count)) / 0.27
-    calm = jnp.maximum(lagged / squares, tails) * jnp.sqrt(count) < _ALARM
+    calm = jnp.maximum(jnp.abs(lagged) / squares, tails) * jnp.sqrt(count) < _ALARM
     centred = mean**2 < 1e-4 * weight * noise**2
 
     def widen(state: tuple, width: Array) -> tuple[tuple, Array]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxfit.inputs.arrays import namespace
 from jaxfit.inputs.parameters import Parameters
-from jaxfit.solver.passes import Report, State
+from jaxfit.solver.passes import Pass, Report, State
 from jaxfit.solver.status import Status
 
 
@@ -73,8 +73,12 @@ def _blank(found: Estimates, state: State, xp: Any) -> Estimates:
         name: array if name == "n_obs" else blank(array, empty)
         for name, array in found.statistics.items()
     }
+    # Where the data were mere noise, a parameter may have been given up before it moved.
+    left = (state.resume == Pass.DONE.value)[:, None] & (state.params == state.origin)
+    values = found.values
+    values = xp.where(left, np.nan, values) if left.shape == values.shape else values
     return found._replace(
-        values=blank(found.values, empty),
+        values=blank(values, empty),
         stderr=blank(found.stderr, failed),
         cov=blank(found.cov, failed),
         statistics=statistics,

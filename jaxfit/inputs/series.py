@@ -49,7 +49,9 @@ def has_real_dtype(value: Any) -> bool:
 def take_rows(column: Any, rows: np.ndarray) -> Any:
     """Some rows of a library's own column, in its type and without an index."""
     if narwhals().dependencies.is_pandas_series(column):
-        return column.array.take(rows)
+        # From a bare array of objects, a frame would infer another type.
+        objects = column.dtype == object
+        return column.take(rows).reset_index(drop=True) if objects else column.array.take(rows)
     return narwhals().maybe_reset_index(as_series(column)[rows]).to_native()
 
 

@@ -155,7 +155,7 @@ def fast(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
 
 def sift(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
     """End a failed or doubted fit if its data are mere noise, which determines no parameter."""
-    noise = problem.only_noise(state.params)
+    noise = problem.only_noise(state.params, state.status <= Status.AT_BOUND)
     # A fit that had errors must have them withdrawn. By way of `tidy` it does not share a tile
     # with the stragglers.
     last = jnp.where(state.status == Status.NOT_CONVERGED, Pass.DONE, Pass.TIDY)

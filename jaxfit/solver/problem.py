@@ -174,7 +174,7 @@ class Problem(ABC):
         """Whether an optimum may be only a local one, so that a search is due."""
         return jnp.zeros((), bool)
 
-    def only_noise(self, params: Array) -> Array:
+    def only_noise(self, params: Array, converged: Array) -> Array:
         """Whether the data show nothing that a longer descent or a search could fit."""
         raise NotImplementedError
 

@@ -117,8 +117,7 @@ def assert_canonical(name, params):
 def test_a_weak_signal_gets_the_best_of_its_optima():
     rng = np.random.default_rng(0)
     x = scattered(rng)
-    # From what is given up as mere noise to what stands well clear of it.
-    y = np.linspace(0.1, 0.5, len(x))[:, None] * np.sqrt(x) + rng.standard_normal(x.shape)
+    y = 0.1 * np.sqrt(x) + rng.standard_normal(x.shape)
     with quietly():
         fit = jf.fit_curve("power", x, y)
     columns = x[:, None] ** np.linspace(-8, 30, 381)[:, None]

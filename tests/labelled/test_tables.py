@@ -360,3 +360,9 @@ def test_importing_loads_no_table_or_plot_library():
     heavy = "{'pandas', 'narwhals', 'xarray', 'dask', 'matplotlib'}"
     script = f"import sys, jaxfit; assert not {heavy} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_keys_that_are_objects_stay_so():
+    frame = lines(shuffle=False).astype({"id": object})
+    found = jf.fit_distribution("normal", "v", data=frame, by="id").to_frame()
+    assert found["id"].dtype == object

@@ -71,3 +71,24 @@ def test_a_long_regression_is_the_same_as_its_distinct_rows_with_counts():
     counted = jf.fit_distribution("weibull", "hours", data=short, weights=counts, **options)
     assert_same_fit(fit, counted, 1e-7)
     assert_allclose(fit.loglik, counted.loglik)
+
+
+@pytest.mark.exhaustive
+def test_the_statistics_of_a_long_weighted_fit_have_derivatives():
+    def rmse(y):
+        return jf.fit_curve("exp(k*x)", X, y, sigma=0.1, start={"k": 0.1}, search=False).rmse
+
+    y = np.exp(0.2 * X) + 0.1 * NOISE
+    with jax.enable_x64():
+        found, slopes = map(np.asarray, jax.value_and_grad(rmse)(y))
+    # Equal weights leave the sum of squares at its minimum in k.
+    assert_allclose(slopes, 0.1 * NOISE / (len(X) * found), atol=3e-3 * np.abs(slopes).max())
+
+
+@pytest.mark.exhaustive
+def test_float32_judges_x_by_its_whole_range():
+    x = np.linspace(1000, 1001, len(X))
+    y = np.exp(1000 - x) + 0.01 * NOISE
+    fit = jf.fit_curve("exp(k*(1000 - x))", x, y, start={"k": 1.2}, dtype="float32")
+    assert fit.ok
+    assert abs(fit.params["k"] - 1) < 4 * fit.stderr["k"]

@@ -61,3 +61,17 @@ def test_curve_fit_goes_on_to_an_optimum_as_scipy_does():
     params, stderr = scipy_fit(peak, X, 5 + NOISE[row], dict(zip(START, popt, strict=True)))
     np.testing.assert_allclose(popt, list(params.values()), 1e-3)
     np.testing.assert_allclose(np.sqrt(np.diag(pcov)), list(stderr.values()), 1e-2)
+
+
+@pytest.mark.exhaustive
+def test_a_quick_wave_of_known_frequency_is_not_taken_for_noise():
+    x = np.arange(64.0)
+    y = np.exp(-x / 100) * np.sin(1.9 * x) + 0.02 * NOISE[0]
+    fit = jf.fit_curve("a*exp(-x/tau)*sin(1.9*x)", x, y, start={"a": 1, "tau": 0.01})
+    assert abs(fit.params["tau"] - 100) < 4 * fit.stderr["tau"]
+
+
+def test_a_start_does_not_come_back_from_noise():
+    with quietly():
+        fit = jf.fit_curve(PEAK, X, 5 + NOISE, start=START | {"mu": 90})
+    assert not (fit.params["mu"] == 90).any()
