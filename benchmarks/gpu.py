@@ -77,12 +77,13 @@ def main(*parts):
     if jax.default_backend() == "cpu":
         print("There is no accelerator.")
         return
+    if not parts or "jit" in parts:
+        under_jit()
+        print()
     header("job", "accelerator", "CPU cores", "ratio", "first call")
     for name, make in JOBS.items():
         if any(part in name for part in parts or [""]):
             row(name, *compare(make()))
-    if not parts or "jit" in parts:
-        under_jit()
 
 
 def compare(call):
@@ -105,7 +106,6 @@ def under_jit():
     def ours(y, starts):
         return jf.fit_curve(PEAK.expression, PEAK.x, y, start=PEAK.named(starts), search=False)
 
-    print()
     header("1,000,000 peaks", "time", "first call")
     timings = [
         timed(lambda call=call: jax.block_until_ready(call(y, starts)), 3)

@@ -20,7 +20,8 @@ def levenberg(residuals, count, size, iterations=60):
     rows = rows[np.isfinite(left).all(axis=1)]
     for _ in range(iterations if size else 0):
         jacobian = slopes(residuals, rows, points[rows])
-        norms = np.linalg.norm(jacobian, axis=1) + 1e-300
+        # The squares of a tiny column underflow.
+        norms = np.maximum(np.linalg.norm(jacobian, axis=1), np.abs(jacobian).max(axis=1)) + 1e-300
         jacobian /= norms[:, None]
         matrix = jacobian.mT @ jacobian + damping[rows, None, None] * np.eye(size)
         step = np.linalg.solve(matrix, jacobian.mT @ left[rows, :, None])[..., 0] / norms
