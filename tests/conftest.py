@@ -3,6 +3,7 @@
 import gc
 import os
 from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,3 +26,14 @@ def _same_numbers_in_any_order(request):
     state = bits.state
     yield
     bits.state = state
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _room_for_compiled_code():
+    """JAX keeps all that the tests have jitted, and aborts when Linux has no memory map left."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and len(maps.read_bytes().splitlines()) > 42_000:
+        import jax  # Not before the flags above are set.
+
+        jax.clear_caches()
+        gc.collect()

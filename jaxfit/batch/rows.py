@@ -56,7 +56,7 @@ class Rows:
         if isinstance(self.array, jax.Array):
             rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
             rows = np.pad(rows, (0, capacity - len(rows)), "edge")
-            # Sent ahead, for the reason that `tiles._remotely` gives.
+            # Sent ahead, for the reason that `kernels._remotely` gives.
             there = jax.device_put(rows).block_until_ready()
             return _load_on_device(self.array, there, self.batch_ndim, shape, self.row_dtype)
         taken = self.take(rows)

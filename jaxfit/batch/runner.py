@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxfit.batch.kernels import kept
 from jaxfit.batch.process import refuse_after_fork
 from jaxfit.batch.rows import Selection
 from jaxfit.batch.tiles import (
@@ -78,7 +79,7 @@ def run_chunks(
         (leaf.row_shape, leaf.row_dtype) if flag else (leaf.shape, leaf.dtype)
         for leaf, flag in zip(leaves, varying, strict=True)
     )
-    kernel = compile_chunk(function, structure, varying, types, tile, tiles, places[0])
+    kernel = kept(compile_chunk, function, structure, varying, types, tile, tiles, places[0])
 
     def run(work: tuple[range | np.ndarray, Any]) -> None:
         part, device = work

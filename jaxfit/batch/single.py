@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 from jaxfit.batch.job import Advance, Description
-from jaxfit.batch.tiles import Kernel
+from jaxfit.batch.kernels import Kernel, kept
 from jaxfit.solver.passes import Pass, Report, State
 
 
@@ -45,7 +45,10 @@ class Single:
         self._description, self._device = description, device
         self._data, self._dtype = shapes[0], shapes[1].params.dtype
         self._state = _Packing(shapes[1])
-        self._passes: dict[int, tuple[Kernel, _Packing]] = {}
+        self._reports: dict[int, _Packing] = {}
+        # A guess is always followed by a descent, so one call does for both.
+        plan = description.plan
+        self._after_guess = plan.descent.value if plan.first == Pass.GUESS else None
 
     def run(self, data: Any, state: State, skip: Collection[Pass] = ()) -> tuple[State, Report]:
         """Run passes until none is asked for but skipped ones. The results are a batch of one."""
@@ -53,33 +56,29 @@ class Single:
         report: Report = {}
         # The last field of a state names the next pass.
         while (which := int(vector[-1])) != Pass.DONE and which not in skip:
-            kernel, packing = self._passes.get(which) or self._compile(Pass(which))
+            if which == Pass.GUESS and self._after_guess:
+                which = self._after_guess
+            kernel = kept(Single._compile, self, which)
             with kernel.turn:
                 packed = np.array(kernel.on(self._device)(data, vector))
             vector = packed[: self._state.size]
-            report |= packing.unpack(packed[self._state.size :], 1)
+            report |= self._reports[which].unpack(packed[self._state.size :], 1)
         return self._state.unpack(vector, 1), report
 
-    def _compile(self, which: Pass) -> tuple[Kernel, _Packing]:
-        packings, plan = [], self._description.plan
-        # A guess is always followed by a descent, so one call does for both.
-        joined = plan.first == Pass.GUESS and which in (Pass.GUESS, plan.descent)
-
+    def _compile(self, which: int) -> Kernel:
         def guess(data: Any, state: State) -> State:
             return Advance(Pass.GUESS, self._description)(data, state)[0]
 
         def step(data: Any, vector: jax.Array) -> jax.Array:
             state = self._state.unpack(vector)
-            if joined:
+            if which == self._after_guess:
                 state = lax.cond(state.next == Pass.GUESS, guess, lambda _, s: s, data, state)
-            after = Advance(plan.descent if joined else which, self._description)(data, state)
-            packings.append(_Packing(after[1]))
+            after = Advance(Pass(which), self._description)(data, state)
+            self._reports[which] = _Packing(after[1])
             return jnp.concatenate(jax.tree.leaves(after), axis=None, dtype=self._dtype)
 
         shapes = self._data, jax.ShapeDtypeStruct((self._state.size,), self._dtype)
-        compiled = Kernel(step, shapes, self._device), packings[0]
-        self._passes |= dict.fromkeys((Pass.GUESS, plan.descent) if joined else (which,), compiled)
-        return compiled
+        return Kernel(step, shapes, self._device)
 
 
 def single_for(description: Description, data: Any, state: State, device: Any) -> Single:
@@ -88,7 +87,7 @@ def single_for(description: Description, data: Any, state: State, device: Any) -
     return _single(description, structure, tuple((a.shape, a.dtype) for a in leaves), device)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 def _single(description: Description, structure: Any, types: tuple, device: Any) -> Single:
     shapes = structure.unflatten(jax.ShapeDtypeStruct(*pair) for pair in types)
     return Single(description, shapes, device)

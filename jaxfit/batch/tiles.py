@@ -1,16 +1,14 @@
 """Running a function of one dataset over tiles of datasets that fit the cache."""
 
-import re
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import lru_cache
+from contextlib import contextmanager
 from typing import Any
 
 import jax
 import numpy as np
 from jax import lax
 
+from jaxfit.batch.kernels import Kernel
 from jaxfit.batch.rows import Rows
 from jaxfit.solver.sums import once
 
@@ -23,24 +21,6 @@ _ACCELERATOR_TILE = 1 << 24, 1 << 16
 _WORTH_SENDING = 1 << 22
 # Tiles in one call from Python: enough to hide the cost of the call, few enough for Ctrl-C.
 CHUNK_TILES = 64
-_UNWANTED_PASSES = (
-    # The solver marks with barriers what should be computed once. JAX 0.10 would drop them early,
-    # and cannot compile one inside a small loop that it has made into a single function.
-    "cse_barrier_expander",
-    "small-while-loop-hoisting",
-    # Sharing out the loops of one tile among threads costs more than it saves.
-    "cpu-parallel-task-assigner",
-)
-_CPU_OPTIONS: dict[str, Any] = {
-    "xla_disable_hlo_passes": ",".join(_UNWANTED_PASSES),
-    # Where the processor has them, the wider registers save a third of the time.
-    "xla_cpu_prefer_vector_width": 512,
-}
-# Such a call hands its matrices to XLA's own threads, and waits. If a chunk is running on every one
-# of them, it waits for ever.
-_BATCHED_LAPACK = re.compile(r"@lapack_.*\(tensor<\d+x\d+x\d+x")
-_SOLE_TURN = threading.Lock()
-_ACCELERATOR_TURNS: dict[Any, threading.Lock] = {}
 
 
 @contextmanager
@@ -93,54 +73,6 @@ def over_tile(function: Callable, structure: Any, varying: tuple[bool, ...], til
     return alone if tile == 1 else jax.vmap(flat, tuple(0 if flag else None for flag in varying))
 
 
-class Kernel:
-    """A function that is traced once, and compiled for each device when that first needs it."""
-
-    def __init__(self, function: Callable, shapes: Any, device: Any) -> None:
-        self._function, self._shapes, self._lock = jax.jit(function), shapes, threading.Lock()
-        self._compiled: dict[Any, Any] = {}
-        self.concurrent = True
-        """Whether several threads may run it at once."""
-        self.on(device)
-
-    @property
-    def turn(self) -> AbstractContextManager:
-        """To be held while it runs, as callers have threads of their own."""
-        return nullcontext() if self.concurrent else _SOLE_TURN
-
-    def on(self, device: Any) -> Callable:
-        with self._lock:
-            if device not in self._compiled:
-                cpu, here = device.platform == "cpu", jax.sharding.Mesh([device], "device")
-                whole = jax.NamedSharding(here, jax.P())
-                shapes = jax.tree.map(lambda shape: shape.update(sharding=whole), self._shapes)
-                with jax.default_device("cpu" if cpu else jax.default_device.value):
-                    lowered = self._function.lower(*shapes)
-                self._compiled[device] = (
-                    lowered.compile(_CPU_OPTIONS) if cpu else _remotely(lowered.compile(), device)
-                )
-                self.concurrent = not _BATCHED_LAPACK.search(lowered.as_text())
-            return self._compiled[device]
-
-
-def _remotely(compiled: Callable, device: Any) -> Callable:
-    """Run on an accelerator, with only the copies there and back under way beside other work.
-
-    If threads pass NumPy arrays to compiled code at the same time, a GPU may find part of one
-    garbled (an H100 does with JAX 0.11), and so fit other data with no error.
-    """
-    turn = _ACCELERATOR_TURNS.setdefault(device, threading.Lock())
-
-    def run(*arguments: Any) -> Any:
-        arguments = jax.block_until_ready(jax.device_put(arguments, device))
-        with turn:
-            results = jax.block_until_ready(compiled(*arguments))
-        return jax.device_get(results)
-
-    return run
-
-
-@lru_cache(maxsize=128)
 def compile_chunk(
     function: Callable,
     structure: Any,

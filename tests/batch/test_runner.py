@@ -1,6 +1,7 @@
 """Chunks, compiled shapes, progress and interruption."""
 
 import _thread
+from collections import OrderedDict
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ import pytest
 from support import PEAK, START, X, assert_same_fit, compilations, peaks
 
 import jaxfit as jf
+from jaxfit.batch import kernels
 from jaxfit.batch.progress import Progress
 
 
@@ -25,6 +27,18 @@ def test_other_counts_and_similar_lengths_compile_nothing():
         for count, length in [(3, 64), (700, 50), (129, 47)]:
             jf.fit_curve(PEAK, X[:length], peaks(count)[:, :length], start=START)
     assert not seen
+
+
+def test_old_code_gives_way_to_new(monkeypatch):
+    monkeypatch.setattr(kernels, "_KEPT", OrderedDict())
+    monkeypatch.setattr(kernels, "_MOST_LOOPS", 1)
+    y = 2 * X + np.cos(X)
+    fits = [jf.fit_curve(model, X, y) for model in ("constant", "proportional")]
+    with compilations() as seen:
+        jf.fit_curve("proportional", X, y)
+        assert not seen
+        assert_same_fit(jf.fit_curve("constant", X, y), fits[0], 0)
+    assert len(seen) == 1
 
 
 def test_a_fresh_function_reuses_code_but_never_stale_values():
