@@ -102,8 +102,7 @@ def spurious(outline: Outline, structure: Structure, params: Sequence[Array] | A
     builtin = BUILTINS.get(outline.curve.setting.builtin or "")
     if builtin is None or builtin.spurious is None:
         return _aliased(outline, structure, params)
-    merged = structure.layout.merge(params, outline.curve.data.fixed)
-    return builtin.spurious(outline, dict(zip(structure.layout.names, merged, strict=True)))
+    return builtin.spurious(outline, outline.curve.named(params))
 
 
 def _aliased(outline: Outline, structure: Structure, params: Sequence[Array] | Array) -> Array:

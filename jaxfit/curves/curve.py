@@ -129,6 +129,11 @@ class Curve:
         model = self.setting.program.bind_safely(self.inputs, self.data.consts)
         self._model = lambda params: jnp.where(self.used, model(params), 1)
 
+    def named(self, params: Sequence[Array] | Array) -> dict[str, Array]:
+        """All the parameters by name, with the fixed ones."""
+        layout = self.setting.layout
+        return dict(zip(layout.names, layout.merge(params, self.data.fixed), strict=True))
+
     def keep(self, vector: Array) -> Array:
         return jnp.where(self.used, vector, 0)
 

@@ -104,7 +104,7 @@ class CurveProblem(Problem):
         weak |= faint_term(outline, self.structure, params) | sparse_wave(outline, self.structure)
         doubted = patterned | weak | spurious(outline, self.structure, params)
         if self.builtin and self.builtin.doubtful:
-            doubted |= self.builtin.doubtful(outline, self._named(params))
+            doubted |= self.builtin.doubtful(outline, self.curve.named(params))
         if self._has_rivals:
             margin = 1 + _RIVAL_MARGIN / (outline.count - len(params))
             doubted |= (self._rivals(outline, params)[1] < margin * (residuals**2).sum()).any()
@@ -119,11 +119,7 @@ class CurveProblem(Problem):
     def _rivals(self, outline: Outline, params: Array) -> tuple[dict[str, Array], Array]:
         assert self.builtin is not None
         assert self.builtin.rivals is not None
-        return self.builtin.rivals(outline, self._named(params))
-
-    def _named(self, params: Array) -> dict[str, Array]:
-        layout = self.setting.layout
-        return dict(zip(layout.names, layout.merge(params, self.curve.data.fixed), strict=True))
+        return self.builtin.rivals(outline, self.curve.named(params))
 
     def untidy(self, params: Array) -> Array:
         return self._symmetry().untidy(params)

@@ -61,8 +61,10 @@ class _Ready:
 
 def solve_small(request: Request, dtype: np.dtype) -> tuple[Estimates, Traced, Parameters] | None:
     """The fit, or None to leave it and any error to the general way."""
-    datasets, start, options = request.datasets, _numbers(request.start), _options(request)
-    if start is None or options is None or not _is_small(datasets):
+    if not _is_small(datasets := request.datasets):
+        return None
+    start, options = _numbers(request.start), _options(request)
+    if start is None or options is None:
         return None
     with precision(dtype):
         try:

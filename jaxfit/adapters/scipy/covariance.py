@@ -12,6 +12,7 @@ from jaxfit.adapters.scipy.data import Data
 from jaxfit.adapters.scipy.losses import Loss
 from jaxfit.adapters.scipy.options import Options
 from jaxfit.adapters.scipy.solve import Outcome
+from jaxfit.curves.call import predictor_names
 from jaxfit.expressions.derivatives import jacobian
 from jaxfit.expressions.program import Program
 from jaxfit.inference.source import BLOCK
@@ -100,7 +101,7 @@ class _Slopes:
 def _slopes(fit: Fit, data: Data) -> np.ndarray:
     """The Jacobian of the weighted residuals, of shape (..., points, parameters)."""
     (program, consts, _), datasets = fit._curve("pcov").traced, fit._datasets("pcov")
-    predictors = tuple(name for name in datasets.arrays if name not in ("y", "sigma"))
+    predictors = predictor_names(datasets.arrays)
     slopes = map_datasets(
         _Slopes(program, predictors),
         datasets.only(predictors),

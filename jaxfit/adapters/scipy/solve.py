@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,8 +79,7 @@ def _with_constant_x(f: Callable, data: Data) -> _Curve:
 def _as_model(f: Callable, make_x: Callable | None) -> Callable:
     def model(x: Any, *params: Any) -> Any:
         # A test of a type has the trace compared with NumPy's values, whatever f does.
-        assert isinstance(params, tuple)
-        return f(make_x(x) if make_x else x, *params)
+        return f(x if isinstance(make_x, NoneType) else make_x(x), *params)
 
     # The NumPy bridge leaves this library's functions alone, and must follow this one into f.
     model.__module__ = "curve_fit"
