@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfit.batch.rows import Rows
-from jaxfit.batch.runner import map_rows, precision
+from jaxfit.batch.runner import map_rows
+from jaxfit.batch.settings import precision
 
 
 def map_elements(function: Callable, *arrays: Any) -> Any:

@@ -50,8 +50,11 @@ class Rows:
         flat = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
         return self.array[np.unravel_index(flat, shape)]
 
-    def load(self, rows: Selection, tile: int, capacity: int) -> Any:
-        """A chunk of `capacity` rows. The last real row fills its tile; the rest is unread."""
+    def load(self, rows: Selection, tile: int, capacity: int, buffers: dict) -> Any:
+        """A chunk of `capacity` rows. The last real row fills its tile; the rest is unread.
+
+        What has to be converted is written over the last chunk that was given these `buffers`.
+        """
         shape = (capacity, *self.row_shape)
         if isinstance(self.array, jax.Array):
             rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
@@ -63,9 +66,11 @@ class Rows:
         if 0 < taken.strides[0] < taken.strides[-1]:
             # Frames that lie far apart are turned into rows sooner once they lie together.
             taken = taken.copy("K")
-        if taken.shape == shape:
-            return np.ascontiguousarray(taken, self.row_dtype)
-        chunk, count = _aligned(shape, self.row_dtype), len(taken)
+        if taken.shape == shape and taken.dtype == self.row_dtype and taken.flags.c_contiguous:
+            return taken
+        if self not in buffers:
+            buffers[self] = _aligned(shape, self.row_dtype)
+        chunk, count = buffers[self], len(taken)
         for axis in range(1, len(shape)):
             if taken.shape[axis] < shape[axis]:
                 chunk[:count].swapaxes(0, axis)[taken.shape[axis] :] = np.nan
@@ -90,7 +95,7 @@ def _joins(array: np.ndarray, axes: int) -> bool:
 
 def only_row(leaf: Any) -> Any:
     """An array of a batch of one dataset, as that dataset sees it."""
-    return leaf.load(slice(0, 1), 1, 1)[0] if isinstance(leaf, Rows) else leaf
+    return leaf.load(slice(0, 1), 1, 1, {})[0] if isinstance(leaf, Rows) else leaf
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4))

@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,29 +14,13 @@ import jax
 import numpy as np
 
 from jaxfit.batch.kernels import kept
-from jaxfit.batch.process import refuse_after_fork
 from jaxfit.batch.rows import Selection
-from jaxfit.batch.tiles import (
-    CHUNK_TILES,
-    compile_chunk,
-    devices,
-    split,
-    tile_size,
-    usual_rules,
-)
+from jaxfit.batch.settings import precision
+from jaxfit.batch.tiles import CHUNK_TILES, compile_chunk, devices, split, tile_size
 
 # Threads for each accelerator. Copying a chunk there and back takes longer than fitting it.
 _FEEDERS = 4
 _THREADS = ContextVar("threads", default=0)
-
-
-@contextmanager
-def precision(dtype: Any) -> Iterator[None]:
-    """Compute in this type and by JAX's default rules, in this thread, whatever is set globally."""
-    refuse_after_fork()
-    double = np.dtype(dtype) == np.float64
-    with jax.enable_x64(double), usual_rules(), jax.debug_nans(False), jax.debug_infs(False):
-        yield
 
 
 @contextmanager
@@ -80,13 +65,15 @@ def run_chunks(
         for leaf, flag in zip(leaves, varying, strict=True)
     )
     kernel = kept(compile_chunk, function, structure, varying, types, tile, tiles, places[0])
+    # JAX lets go of an argument some calls later, so new arrays for each chunk would pile up.
+    buffers = threading.local()
 
     def run(work: tuple[range | np.ndarray, Any]) -> None:
         part, device = work
         chosen = slice(part.start, part.stop) if isinstance(part, range) else part
         with precision(dtype):
             inputs = [
-                leaf.load(chosen, tile, tile * tiles) if flag else leaf
+                leaf.load(chosen, tile, tile * tiles, vars(buffers)) if flag else leaf
                 for leaf, flag in zip(leaves, varying, strict=True)
             ]
             inputs = [on_device(array, device) for array in inputs]

@@ -68,7 +68,8 @@ class Solution:
         device, state = devices(job.row_bytes)[0], State(*(array[0] for array in self.state))
         data = jax.tree.map(lambda leaf: on_device(only_row(leaf), device), job.data)
         single = single_for(job.description, data, state, device)
-        self._store(slice(1), single.run(data, state, skip))
+        solved = single.run(data, single.pack(state), skip)
+        self._store(slice(1), jax.tree.map(lambda array: array[None], solved))
 
     def _store(self, rows: Selection, result: tuple[State, Report]) -> None:
         state, report = result

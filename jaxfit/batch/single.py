@@ -26,13 +26,17 @@ class _Packing:
         leaves, self._structure = jax.tree.flatten(arrays)
         ends = np.cumsum([0, *(leaf.size for leaf in leaves)]).tolist()
         self._places = [
-            (slice(*span), leaf.shape) for leaf, *span in zip(leaves, ends, ends[1:], strict=False)
+            slice(first, last) if leaf.ndim else (first, ...)
+            for leaf, first, last in zip(leaves, ends, ends[1:], strict=False)
         ]
+        self._matrices = [(i, a.shape) for i, a in enumerate(leaves) if a.ndim > 1]
         self._others = [(i, a.dtype) for i, a in enumerate(leaves) if a.dtype.kind != "f"]
         self.size = ends[-1]
 
-    def unpack(self, vector: Any, *batch: int) -> Any:
-        parts = [vector[at].reshape(batch + shape) for at, shape in self._places]
+    def unpack(self, vector: Any) -> Any:
+        parts = [vector[place] for place in self._places]
+        for index, shape in self._matrices:
+            parts[index] = parts[index].reshape(shape)
         for index, kind in self._others:
             parts[index] = parts[index].astype(kind)
         return self._structure.unflatten(parts)
@@ -50,20 +54,25 @@ class Single:
         plan = description.plan
         self._after_guess = plan.descent.value if plan.first == Pass.GUESS else None
 
-    def run(self, data: Any, state: State, skip: Collection[Pass] = ()) -> tuple[State, Report]:
-        """Run passes until none is asked for but skipped ones. The results are a batch of one."""
-        vector = np.concatenate(state, axis=None, dtype=self._dtype)
+    def pack(self, state: State) -> np.ndarray:
+        """The vector for `run`, which begins with the parameters."""
+        return np.concatenate(state, axis=None, dtype=self._dtype)
+
+    def run(
+        self, data: Any, vector: np.ndarray, skip: Collection[Pass] = ()
+    ) -> tuple[State, Report]:
+        """Run passes until none is asked for but skipped ones."""
         report: Report = {}
         # The last field of a state names the next pass.
-        while (which := int(vector[-1])) != Pass.DONE and which not in skip:
+        while (which := int(vector.item(-1))) != Pass.DONE and which not in skip:
             if which == Pass.GUESS and self._after_guess:
                 which = self._after_guess
             kernel = kept(Single._compile, self, which)
             with kernel.turn:
                 packed = np.array(kernel.on(self._device)(data, vector))
             vector = packed[: self._state.size]
-            report |= self._reports[which].unpack(packed[self._state.size :], 1)
-        return self._state.unpack(vector, 1), report
+            report |= self._reports[which].unpack(packed[self._state.size :])
+        return self._state.unpack(vector), report
 
     def _compile(self, which: int) -> Kernel:
         def guess(data: Any, state: State) -> State:

@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxfit.batch.rows import Rows
-from jaxfit.batch.tiles import over_tile, tile_size, usual_rules
+from jaxfit.batch.settings import usual_rules
+from jaxfit.batch.tiles import over_tile, tile_size
 from jaxfit.solver.changes import change_in, moving
 from jaxfit.solver.platform import on_cpu
 from jaxfit.solver.sums import once

@@ -1,7 +1,6 @@
 """Running a function of one dataset over tiles of datasets that fit the cache."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -21,20 +20,6 @@ _ACCELERATOR_TILE = 1 << 24, 1 << 16
 _WORTH_SENDING = 1 << 22
 # Tiles in one call from Python: enough to hide the cost of the call, few enough for Ctrl-C.
 CHUNK_TILES = 64
-
-
-@contextmanager
-def usual_rules() -> Iterator[None]:
-    """Broadcast and mix types by JAX's default rules, however strict the caller's are.
-
-    Products of matrices keep all their digits, where a GPU would keep three of float32's seven.
-    """
-    with (
-        jax.numpy_rank_promotion("allow"),
-        jax.numpy_dtype_promotion("standard"),
-        jax.default_matmul_precision("highest"),
-    ):
-        yield
 
 
 def devices(work: int) -> list[Any]:

@@ -14,8 +14,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxfit.batch.job import Advance, Description, Job, first_state, pass_bytes, without_root
+from jaxfit.batch.settings import usual_rules
 from jaxfit.batch.stacked import Stacking, foldable, map_folded, map_tiles, take
-from jaxfit.batch.tiles import usual_rules
 from jaxfit.solver.changes import is_real, moving
 from jaxfit.solver.implicit import Optimum, inverse_hessian, tangents
 from jaxfit.solver.passes import Pass, Report, State

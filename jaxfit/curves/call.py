@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxfit.batch.job import Job
@@ -94,9 +95,9 @@ def ascends(points: Mapping[str, Any], predictors: tuple[str, ...]) -> bool:
         return True
     x = points[predictors[0]]
     array = x.array if isinstance(x, Rows) else x
-    if is_traced(array):
+    if isinstance(array, jax.core.Tracer):
         return False
-    array = namespace(array).atleast_1d(array)
+    array = array if array.ndim else array[None]
     # NaN sorts last, as padding does.
     later = array[..., 1:]
     return bool(((later >= array[..., :-1]) | (later != later)).all())

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfit.batch.runner import map_rows, precision
+from jaxfit.batch.runner import map_rows
+from jaxfit.batch.settings import precision
 from jaxfit.batch.stacked import map_traced
 from jaxfit.curves.call import predictor_names
 from jaxfit.curves.linear import centred_values
@@ -48,7 +49,7 @@ class FittedCurve:
     """Whether, on arrival from a pickle, the function was no longer the one that was fitted."""
 
     def __post_init__(self) -> None:
-        if self.carried is None and is_traced(self.traced.consts):
+        if self.carried is None and self.traced.consts and is_traced(self.traced.consts):
             object.__setattr__(self, "carried", tuple(map(np.shape, self.traced.consts)))
 
     def holding(self, consts: tuple) -> "FittedCurve":

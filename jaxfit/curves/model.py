@@ -103,7 +103,7 @@ class Formula:
             else None
         )
 
-    @property
+    @cached_property
     def limits(self) -> dict[str, tuple[float, float]]:
         """Bounds that hold whatever the caller's."""
         return {

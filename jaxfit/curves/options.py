@@ -12,7 +12,6 @@ from jaxfit.inputs.datasets import Datasets
 from jaxfit.inputs.options import choose
 
 _WEIGHTINGS = {"1/y": 1, "1/y^2": 2, "1/y**2": 2}
-_DEFAULTS = None, None, False, None, "additive", "squared", None, None, None
 
 
 class Noise(NamedTuple):
@@ -35,12 +34,12 @@ class Noise(NamedTuple):
         return _WEIGHTINGS[choose("weights", self.weights, _WEIGHTINGS)] if named else 0
 
     @property
-    def _is_usual(self) -> bool:
-        return all(map(operator.is_, self, _DEFAULTS))
+    def is_usual(self) -> bool:
+        return all(map(operator.is_, self, USUAL))
 
     def bare(self) -> "Noise":
         """The options without their arrays, which are with the data or among the `extras`."""
-        if self._is_usual:
+        if self.is_usual:
             return self
         weights = self.weights if self.y_power else None
         return self._replace(
@@ -49,7 +48,7 @@ class Noise(NamedTuple):
 
     def check(self) -> None:
         """Raise for an unknown choice, or for options that contradict each other."""
-        if self._is_usual:
+        if self.is_usual:
             return
         choose("loss", self.loss, ("squared", *QUANTILE_LOSSES, *ROBUST))
         choose("errors", self.errors, ("additive", "log", "poisson"))
@@ -94,6 +93,9 @@ class Noise(NamedTuple):
         if self.covariance is not None:
             found["covariance"] = _covariance(numbers(self.covariance, "covariance"), datasets)
         return found
+
+
+USUAL = Noise(None, None, False, None, "additive", "squared", None, None, None)
 
 
 def _between(value: Any, name: str, top: float, datasets: Datasets) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxfit.batch.runner import precision
+from jaxfit.batch.settings import precision
 from jaxfit.distributions.families import FAMILIES
 from jaxfit.distributions.family import Family
 from jaxfit.distributions.sample import Sample
@@ -24,7 +24,8 @@ def resolve_family(family: Any) -> Family:
     """A built-in family by name, or the user's with an identity for what it computes now."""
     if not isinstance(family, Family):
         return FAMILIES[choose("family", family, FAMILIES)]
-    if family.name in FAMILIES and _fields(family) == _fields(FAMILIES[family.name]):
+    builtin = FAMILIES.get(family.name)
+    if builtin and (family is builtin or _fields(family) == _fields(builtin)):
         return family
     given = {
         name: function if isinstance(function, UserFunction) else UserFunction(function)

@@ -9,6 +9,7 @@ from jaxfit.batch.job import Job
 from jaxfit.batch.rows import Rows
 from jaxfit.batch.runner import cores, in_parallel
 from jaxfit.batch.schedule import Solution
+from jaxfit.distributions.description import SampleFit
 from jaxfit.distributions.domains import Support
 from jaxfit.distributions.exact import ClosedForm
 from jaxfit.distributions.family import Family
@@ -21,15 +22,22 @@ _BLOCK = 1 << 18
 _ON_RANKS = ("lmoments", "spacings", "probability_plot", "cdf")
 
 
+def on_host(description: SampleFit, points: dict[str, Any]) -> bool:
+    """Whether NumPy has any part in the fit of such samples."""
+    setting, family = description.setting, description.setting.structure.family
+    closed = description.problem is ClosedForm and family.identity == family.name
+    return (closed or setting.method in _ON_RANKS) and is_bare(points)
+
+
 def run_samples(job: Job, solution: Solution) -> None:
     """Take a batch of samples through its passes."""
     description: Any = job.description
     setting, points = description.setting, job.data.points
-    family = setting.structure.family
-    if is_bare(points) and setting.method in _ON_RANKS:
-        job = replace(job, data=job.data._replace(points=presorted(points)))
-    elif is_bare(points) and description.problem is ClosedForm and family.identity == family.name:
-        _settle_all(family, points["sample"], job, solution)
+    if on_host(description, points):
+        if setting.method in _ON_RANKS:
+            job = replace(job, data=job.data._replace(points=presorted(points)))
+        else:
+            _settle_all(setting.structure.family, points["sample"], job, solution)
     solution.run(job)
 
 

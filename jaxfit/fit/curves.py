@@ -3,21 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
-from jaxfit.curves.fitted import FittedCurve
 from jaxfit.curves.model import ModelLike, names_in, resolve
 from jaxfit.curves.options import Noise
 from jaxfit.curves.robust import ROBUST
 from jaxfit.fit.finish import finish
 from jaxfit.fit.request import Request
-from jaxfit.fit.small import solve_small
-from jaxfit.inference.estimates import Estimates
-from jaxfit.inference.kind import Kind
-from jaxfit.inference.solve import solve
-from jaxfit.inference.tuning import Tuning, read_tuning
+from jaxfit.fit.usual import solve_usual
+from jaxfit.inference.tuning import read_tuning
 from jaxfit.inputs.arrays import namespace
 from jaxfit.inputs.datasets import label_arrays, read_datasets
-from jaxfit.inputs.options import choose, read_dtype
-from jaxfit.inputs.parameters import ByName, Parameters
+from jaxfit.inputs.options import choose
+from jaxfit.inputs.parameters import ByName
 from jaxfit.labelled.call import labelled
 from jaxfit.result import Fit
 
@@ -88,6 +84,10 @@ def fit_curve(
         progress: Whether to show a progress bar. By default, for long work that a person watches.
     """
     noise = Noise(sigma, covariance, absolute_sigma, weights, errors, loss, loss_scale, tau, stderr)
+    others = search, penalty, solver, dtype, progress, data.legend.columns.get("x")
+    usual = noise.is_usual and all(option is None for option in others)
+    if usual and (solved := solve_usual(model, x, y, start, bounds, fixed)):
+        return finish(*solved, table=data)
     noise.check()
     tuning = read_tuning(solver, penalty)
     search = choose("search", search, (None, False, True))
@@ -100,26 +100,10 @@ def fit_curve(
     if loss in ROBUST and ROBUST[loss].redescends:
         # From a rough start, such a loss would take a whole peak for outliers. Huber's does not.
         gentle = request._replace(noise=noise._replace(loss="huber", stderr=None))
-        pilot = _solve(gentle, tuning, dtype, progress)[1].values
+        pilot = gentle.solve(tuning, dtype, progress).estimates.values
         start = dict(zip(formula.names, namespace(pilot).moveaxis(pilot, -1, 0), strict=True))
         request = request._replace(start=start, search=None if search else search)
-    kind, estimates, parameters = _solve(request, tuning, dtype, progress)
-    return finish(kind, estimates, datasets, parameters, extras, data)
-
-
-def _solve(
-    request: Request, tuning: Tuning | None, dtype: Any, progress: bool | None
-) -> tuple[Kind, Estimates, Parameters]:
-    if tuning is None and progress is None and (found := solve_small(request, read_dtype(dtype))):
-        estimates, traced, parameters = found
-    else:
-        task = request.task()._replace(tuning=tuning)
-        (estimates, traced, tuning), parameters = solve(task, dtype, progress), task.parameters
-    formula, length = request.formula, max(request.datasets.longest, 1)
-    centred = "centred" in estimates.statistics
-    curve = FittedCurve(formula, traced, length, estimates.values.dtype, centred)
-    kind = Kind(formula.title, parameters.layout, curve, request.noise.bare(), tuning=tuning)
-    return kind, estimates, parameters
+    return finish(*request.solve(tuning, dtype, progress), extras, data)
 
 
 def _as_written(model: ModelLike, x: Any, column: str | None) -> Any:

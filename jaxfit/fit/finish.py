@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-import numpy as np
+import jax
 
-from jaxfit.inference.estimates import Estimates
+from jaxfit.inference.estimates import Estimates, any_failed
 from jaxfit.inference.kind import Kind
-from jaxfit.inputs.arrays import is_traced
 from jaxfit.inputs.datasets import Datasets
 from jaxfit.inputs.keeping import keep
 from jaxfit.inputs.parameters import ByName, Parameters
@@ -27,6 +26,6 @@ def finish(
     kept = keep(datasets, {**bounds, **(extras or {})})
     legend = replace(table.legend, whole=datasets.shape) if datasets.shape else table.legend
     fit = Fit(kind, estimates, kept, _labels=legend)
-    if not is_traced(estimates.status) and np.count_nonzero(~fit.ok):
+    if not isinstance(estimates.status, jax.core.Tracer) and any_failed(estimates.status):
         fit._warn_of_failures(4)
     return fit

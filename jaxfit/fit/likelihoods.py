@@ -67,7 +67,7 @@ def fit_likelihood(
     tuning = read_tuning(solver, penalty)
     trace = partial(trace_loglik, loglik, keys, layout)
     task = likelihood_task(trace, tuple(arrays), datasets, parameters)
-    estimates, traced, tuning = solve(task._replace(tuning=tuning), dtype, progress)
+    estimates, traced, tuning = solve(task, tuning, dtype, progress)
     fitted = FittedLikelihood(
         traced.program, tuple(arrays), traced.consts, datasets.longest, estimates.values.dtype
     )

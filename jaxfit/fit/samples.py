@@ -104,7 +104,7 @@ def fit_distribution(
     check_method(setting)
     tuning = read_tuning(solver, penalty)
     task = sample_task(setting, choose("search", search, (None, False, True)), datasets, parameters)
-    estimates, _, tuning = solve(task._replace(tuning=tuning), dtype, progress)
+    estimates, _, tuning = solve(task, tuning, dtype, progress)
     title = chosen.name if method == "mle" else f"{chosen.name} by {method}"
     kind = Kind(title, parameters.layout, sample=FittedSample(setting, designs), tuning=tuning)
     return finish(kind, estimates, datasets, parameters, table=data)

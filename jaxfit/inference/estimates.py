@@ -34,7 +34,10 @@ def collect(
     shape: tuple[int, ...],
     parameters: Parameters,
 ) -> Estimates:
-    """Join the solutions of a batch's groups, each with its rows, and blank non-results."""
+    """Join the solutions of a batch's groups, each with its rows, and blank non-results.
+
+    The arrays of a lone dataset need no axis for the batch.
+    """
     state, report = parts[0][1:]
     xp = namespace(state.status)
     if len(parts) > 1:
@@ -47,10 +50,16 @@ def collect(
     found = Estimates(
         values, report["stderr"], report["cov"], state.status, state.iterations, statistics
     )
-    if xp is not np or np.count_nonzero(state.status > Status.AT_BOUND.value):
+    if xp is not np or any_failed(state.status):
         found = _blank(found, state, xp)
-    found = found.map(lambda array: array.reshape(shape + array.shape[1:]))
+    if state.status.shape != shape:
+        found = found.map(lambda array: array.reshape(shape + array.shape[state.status.ndim :]))
     return _with_fixed(found, parameters, xp) if parameters.layout.fixed else found
+
+
+def any_failed(status: np.ndarray) -> bool:
+    """Whether some fit is not ok."""
+    return int(status.max() if status.ndim else status) > Status.AT_BOUND
 
 
 def _blank(found: Estimates, state: State, xp: Any) -> Estimates:
@@ -62,11 +71,11 @@ def _blank(found: Estimates, state: State, xp: Any) -> Estimates:
 
     failed = state.status > Status.UNIDENTIFIED
     # Start values never come back as a result.
-    unmoved = (state.params == state.origin).all(axis=1) & xp.isnan(found.stderr).all(axis=1)
+    unmoved = (state.params == state.origin).all(axis=-1) & xp.isnan(found.stderr).all(axis=-1)
     empty = (
         (state.iterations == 0)
         | (state.status >= Status.TOO_FEW_POINTS)
-        | ~xp.isfinite(state.params).all(axis=1)
+        | ~xp.isfinite(state.params).all(axis=-1)
     )
     empty = (empty | unmoved) & (state.status > Status.AT_BOUND)
     statistics = {
@@ -74,7 +83,7 @@ def _blank(found: Estimates, state: State, xp: Any) -> Estimates:
         for name, array in found.statistics.items()
     }
     # Where the data were mere noise, a parameter may have been given up before it moved.
-    left = (state.resume == Pass.DONE.value)[:, None] & (state.params == state.origin)
+    left = (state.resume == Pass.DONE.value)[..., None] & (state.params == state.origin)
     values = found.values
     values = xp.where(left, np.nan, values) if left.shape == values.shape else values
     return found._replace(
@@ -86,15 +95,13 @@ def _blank(found: Estimates, state: State, xp: Any) -> Estimates:
 
 
 def _with_fixed(found: Estimates, parameters: Parameters, xp: Any) -> Estimates:
-    order, extra = parameters.layout.order, len(parameters.layout.fixed)
-    batch = [(0, 0)] * found.status.ndim
-    fixed = xp.broadcast_to(parameters.fixed, (*found.status.shape, extra))
-    values = xp.concatenate([found.values, fixed.astype(found.values.dtype)], axis=-1)
-    stderr = xp.pad(found.stderr, [*batch, (0, extra)])
-    cov = xp.pad(found.cov, [*batch, (0, extra), (0, extra)])
-    unfit = found.status[..., None] >= Status.TOO_FEW_POINTS
+    order, size = parameters.layout.order, len(parameters.layout.free)
+    is_fixed, free = order >= size, np.minimum(order, size - 1)
+    fixed = parameters.fixed[..., np.maximum(order - size, 0)].astype(found.values.dtype)
+    cov = xp.where(is_fixed | is_fixed[:, None], 0, found.cov[..., free[:, None], free])
+    unfit = found.status[..., None] >= Status.TOO_FEW_POINTS.value
     return found._replace(
-        values=xp.where(unfit, np.nan, values[..., order]),
-        stderr=xp.where(unfit, np.nan, stderr[..., order]),
-        cov=xp.where(unfit[..., None], np.nan, cov[..., order[:, None], order]),
+        values=xp.where(unfit, np.nan, xp.where(is_fixed, fixed, found.values[..., free])),
+        stderr=xp.where(unfit, np.nan, xp.where(is_fixed, 0, found.stderr[..., free])),
+        cov=xp.where(unfit[..., None], np.nan, cov),
     )

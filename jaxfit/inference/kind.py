@@ -1,6 +1,6 @@
 """What all the fits of one call have in common, and how to make the same fit to other data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from jaxfit.batch.job import Job
-from jaxfit.curves.call import curve_job
+from jaxfit.curves.call import ascends, curve_job, predictor_names
 from jaxfit.curves.fitted import FittedCurve
 from jaxfit.curves.model import Formula
 from jaxfit.curves.options import Noise
@@ -19,10 +19,10 @@ from jaxfit.distributions.fitted import FittedLikelihood, FittedSample
 from jaxfit.distributions.observations import Kinds
 from jaxfit.distributions.resolve import unchanged
 from jaxfit.distributions.setting import Setting
-from jaxfit.distributions.strategy import run_samples
+from jaxfit.distributions.strategy import on_host, run_samples
 from jaxfit.distributions.written import Likelihood
 from jaxfit.expressions.program import Traced
-from jaxfit.inference.solve import Task
+from jaxfit.inference.task import Task
 from jaxfit.inference.tuning import LOST, Tuning
 from jaxfit.inputs.dataset import make_job
 from jaxfit.inputs.datasets import Datasets, Group
@@ -133,7 +133,14 @@ def curve_task(
 ) -> Task:
     """The fit of a model to a batch of curves."""
     job = partial(curve_job, formula, noise, search, datasets, parameters, extras)
-    return Task(datasets, parameters, trace, job, run_curves, extras, "covariance" not in extras)
+
+    def key() -> Hashable:
+        # Only a guess depends on the order of x.
+        order = parameters.missing and ascends(datasets.arrays, predictor_names(datasets.arrays))
+        return formula.builtin, noise.bare(), search, tuple(extras), order
+
+    paddable = "covariance" not in extras
+    return Task(datasets, parameters, trace, job, run_curves, extras, paddable, key=key)
 
 
 def sample_task(
@@ -148,7 +155,10 @@ def sample_task(
         made = make_job(description, group, datasets.shape, parameters, (), dtype)
         return replace(made, effort=description.effort)
 
-    return Task(datasets, parameters, None, job, run_samples)
+    def key() -> Hashable:
+        return None if on_host(description, datasets.arrays) else description
+
+    return Task(datasets, parameters, None, job, run_samples, key=key)
 
 
 def likelihood_task(
@@ -164,4 +174,4 @@ def likelihood_task(
         made = make_job(description, group, datasets.shape, parameters, traced.consts, dtype)
         return replace(made, effort=description.effort)
 
-    return Task(datasets, parameters, trace, job)
+    return Task(datasets, parameters, trace, job, key=lambda: (Likelihood, inputs))

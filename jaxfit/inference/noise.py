@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfit.batch.runner import map_rows, precision
+from jaxfit.batch.runner import map_rows
+from jaxfit.batch.settings import precision
 from jaxfit.batch.stacked import map_traced
 from jaxfit.curves.curve import Curve, Setting
 from jaxfit.curves.squares import factorize
 from jaxfit.inference.resampling import Arrays, Draw, Used
-from jaxfit.inference.solve import jobs
 from jaxfit.inference.source import Source
+from jaxfit.inference.task import jobs
 from jaxfit.inputs.dataset import Dataset
 
 

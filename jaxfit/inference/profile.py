@@ -6,10 +6,11 @@ import jax
 import numpy as np
 
 from jaxfit.batch.rows import Rows
-from jaxfit.batch.runner import map_rows, precision
-from jaxfit.inference.solve import jobs
+from jaxfit.batch.runner import map_rows
+from jaxfit.batch.settings import precision
 from jaxfit.inference.source import BLOCK, Source
 from jaxfit.inference.targets import Target
+from jaxfit.inference.task import jobs
 from jaxfit.inference.walk import ProfileEnd, Reach
 from jaxfit.solver.status import Status
 

@@ -1,7 +1,6 @@
 """Solving a batch: choosing the precision, tracing the function, and running each group."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,18 +8,17 @@ import numpy as np
 
 from jaxfit.batch.job import Job
 from jaxfit.batch.progress import Progress
-from jaxfit.batch.runner import precision
 from jaxfit.batch.schedule import Solution
-from jaxfit.batch.tiles import usual_rules
+from jaxfit.batch.settings import precision, usual_rules
 from jaxfit.batch.traced import solve_traced
 from jaxfit.expressions.program import Traced
 from jaxfit.inference.estimates import Estimates, collect
+from jaxfit.inference.small import ready_for
+from jaxfit.inference.task import Task, jobs
 from jaxfit.inference.tuning import Tuning
 from jaxfit.inputs.arrays import is_traced
 from jaxfit.inputs.dataset import explain, present
-from jaxfit.inputs.datasets import Datasets, Group
 from jaxfit.inputs.options import choose, read_dtype
-from jaxfit.inputs.parameters import Parameters
 from jaxfit.solver.status import Status
 
 
@@ -32,28 +30,15 @@ class UnfitError(ValueError):
         self.status = status
 
 
-class Task(NamedTuple):
-    """A checked call."""
-
-    datasets: Datasets
-    parameters: Parameters
-    trace: Callable[[int], Traced] | None
-    """Traces the user's function, if there is one, for a length and in the present precision."""
-    job: Callable[[Group, Any, Any], Job]
-    """Makes the job for a group, in a floating-point type."""
-    run: Callable[[Job, Solution], None] = lambda job, solution: solution.run(job)
-    extras: Any = None
-    """Any other arrays of the call."""
-    paddable: bool = True
-    tuning: Tuning | None = None
-
-
-def solve(task: Task, dtype: Any, progress: bool | None) -> tuple[Estimates, Any, Tuning | None]:
+def solve(
+    task: Task, tuning: Tuning | None, dtype: Any, progress: bool | None
+) -> tuple[Estimates, Any, Tuning | None]:
     """Fit every dataset: on the host, or inside the caller's trace if anything is traced.
 
     With the estimates come the user's function and the tuning, as they were traced for them.
     """
     choose("progress", progress, (None, False, True))
+    task = task._replace(tuning=tuning) if tuning else task
     datasets, plain_dtype = task.datasets, read_dtype(dtype)
     if not datasets.count:
         raise ValueError(f"there are no datasets to fit: the batch has shape {datasets.shape}")
@@ -62,9 +47,8 @@ def solve(task: Task, dtype: Any, progress: bool | None) -> tuple[Estimates, Any
         with precision(plain_dtype):
             traced, tuning = _trace_plainly(task, length, callers)
             if not _closes_over_traced(traced, tuning):
-                task = task._replace(tuning=tuning)
-                with Progress(datasets.count, progress) as bar:
-                    return solve_plain(task, traced, plain_dtype, bar), traced, tuning
+                task = task._replace(tuning=tuning) if tuning else task
+                return _solve_on_host(task, traced, plain_dtype, progress), traced, tuning
     if dtype is not None and plain_dtype != callers:
         raise ValueError(
             f"under jit or vmap a fit follows JAX's precision, so dtype cannot be {plain_dtype}"
@@ -103,38 +87,18 @@ def _trace(task: Task, length: int) -> tuple[Traced | None, Tuning | None]:
 
 
 def _closes_over_traced(traced: Traced | None, tuning: Tuning | None) -> bool:
-    return is_traced([own.consts for own in (traced, tuning and tuning.penalty) if own])
+    return any(
+        own and own.consts and is_traced(own.consts) for own in (traced, tuning and tuning.penalty)
+    )
 
 
-def jobs(task: Task, traced: Any, dtype: Any, snug: bool = False) -> Iterator[tuple[Group, Job]]:
-    """A job for each group of datasets of one padded length."""
-    pointwise = traced is None or traced.program.pointwise
-    for group in task.datasets.groups(pointwise and task.paddable, dtype, snug):
-        own = (
-            task.trace(group.width)
-            if task.trace and task.datasets.ragged and not pointwise
-            else traced
-        )
-        job = task.job(group, own, dtype)
-        if task.tuning:
-            job = task.tuning.apply(
-                job, task.parameters.layout, _minibatch(task, group, job, dtype)
-            )
-        yield group, job
-
-
-def _minibatch(task: Task, group: Group, job: Job, dtype: Any) -> Job | None:
-    """The job, as it is for so few observations."""
-    size = task.tuning and task.tuning.solver and task.tuning.solver.minibatch
-    if not size or task.trace is None:
-        return job if size else None
-    try:
-        return task.job(group, task.trace(size), dtype)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"the function fails on a minibatch of {size} observations. If it closes over an array "
-            "with a row for each, pass the row numbers among the observations, and index it by them"
-        ) from error
+def _solve_on_host(task: Task, traced: Traced | None, dtype: Any, progress: Any) -> Estimates:
+    if not (task.tuning or progress) and (ready := ready_for(task, traced, dtype)):
+        consts = traced.consts if traced else ()
+        if found := ready.solve(task.datasets, task.parameters, consts, task.extras or {}):
+            return found
+    with Progress(task.datasets.count, progress) as bar:
+        return solve_plain(task, traced, dtype, bar)
 
 
 def solve_plain(task: Task, traced: Any, dtype: Any, bar: Progress) -> Estimates:

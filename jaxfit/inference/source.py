@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfit.batch.progress import Progress
-from jaxfit.batch.runner import precision
+from jaxfit.batch.settings import precision
 from jaxfit.inference.estimates import Estimates
 from jaxfit.inference.kind import Kind
-from jaxfit.inference.solve import Task, solve_plain
+from jaxfit.inference.solve import solve_plain
+from jaxfit.inference.task import Task
 from jaxfit.inputs.datasets import Datasets
 from jaxfit.inputs.parameters import Parameters
 from jaxfit.solver.local import Box

@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 
 from jaxfit.batch.rows import Rows
-from jaxfit.batch.runner import map_rows, precision
+from jaxfit.batch.runner import map_rows
+from jaxfit.batch.settings import precision
 from jaxfit.batch.stacked import map_traced
 from jaxfit.curves.fitted import FittedCurve
 from jaxfit.distributions.domains import LINKS

@@ -1,5 +1,6 @@
 """Reading the caller's values as arrays of real numbers."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -8,6 +9,9 @@ import numpy as np
 
 from jaxfit.inputs.ragged import Ragged, flat
 from jaxfit.inputs.series import unwrapped
+
+NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, type(None)})
+"""The types of a plain number, and of its absence."""
 
 
 def is_traced(*values: Any) -> bool:
@@ -26,6 +30,18 @@ def namespace(*values: Any) -> Any:
 def is_plain(value: Any) -> bool:
     """Whether this is a NumPy array of real numbers already, as most arguments are."""
     return type(value) is np.ndarray and value.dtype.kind in "biuf"
+
+
+def are_numbers(values: Iterable[Any], or_arrays: bool = False) -> bool:
+    """Whether there are only `NUMBERS` here, or dicts and tuples of them."""
+    for value in values:
+        kind = type(value)
+        if kind in NUMBERS or (or_arrays and is_plain(value)):
+            continue
+        parts = value.values() if kind is dict else value
+        if kind not in (dict, tuple) or not are_numbers(parts, or_arrays):
+            return False
+    return True
 
 
 def numbers(value: Any, name: str) -> Any:

@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxfit.batch.runner import map_rows, precision
+from jaxfit.batch.runner import map_rows
+from jaxfit.batch.settings import precision
 from jaxfit.inputs.dataset import rows_of
 from jaxfit.inputs.datasets import Datasets
 

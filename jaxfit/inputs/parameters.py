@@ -1,15 +1,16 @@
 """Start values, bounds and fixed values, by parameter name."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfit.inputs.arrays import broadcasts_to, namespace, numbers
+from jaxfit.inputs.arrays import NUMBERS, are_numbers, broadcasts_to, namespace, numbers
 from jaxfit.inputs.options import not_among
 from jaxfit.inputs.trees import Tree
 from jaxfit.solver.local import Box
@@ -31,7 +32,7 @@ class Layout:
     def fixed(self) -> tuple[int, ...]:
         return tuple(sorted(set(range(len(self.names))) - set(self.free)))
 
-    @property
+    @cached_property
     def order(self) -> np.ndarray:
         """Where each parameter stands among the free ones followed by the fixed ones."""
         return np.argsort(self.free + self.fixed)
@@ -68,6 +69,11 @@ class Parameters(NamedTuple):
     """The free parameters that lack a start value in some dataset."""
     refused: Any = None
     """Under a trace, the datasets for whose values a plain call would have raised an error."""
+
+    @property
+    def form(self) -> Hashable:
+        """What compiled code may depend on."""
+        return self.layout, self.started, self.missing, self.box is None
 
     def refusing(self, conditions: Iterable[Any]) -> "Parameters":
         """With the datasets refused too for which any of some traced conditions holds."""
@@ -109,10 +115,38 @@ def read_parameters(
     trees: Sequence[Tree] = (),
 ) -> Parameters:
     """Check and stack the caller's values. `limits` are bounds that hold in any case."""
-    if start is None and bounds is None and fixed is None and names and not (limits or trees):
-        every = tuple(range(len(names)))
-        unknown = np.full(len(names), np.nan)
-        return Parameters(Layout(names, every), unknown, None, np.zeros(0), False, every)
+    arguments = names, shape, start, bounds, fixed, limits, trees
+    given = {} if start is None else start
+    flat = all(tree.is_number for tree in trees)
+    if type(given) is not dict or not flat or not are_numbers([bounds, fixed]):
+        return _read(*arguments)
+    if not all(v is None or (type(v) in NUMBERS and math.isfinite(v)) for v in given.values()):
+        return _read(*arguments)
+    # Reading takes as long as a small fit, and in a loop mostly the start values alone change.
+    named = tuple((name, value is None) for name, value in given.items())
+    if not (slot := _slot(names, named, repr((bounds, fixed, limits)))):
+        slot.append(_read(*arguments))
+    found = slot[0]
+    values = np.array([given.get(names[index]) for index in found.layout.free], float)
+    if found.box and np.count_nonzero((values < found.box.lower) | (values > found.box.upper)):
+        return _read(*arguments)
+    return Parameters(found.layout, values, *found[2:])
+
+
+@lru_cache(maxsize=64)
+def _slot(*key: Hashable) -> list[Parameters]:
+    return []
+
+
+def _read(
+    names: tuple[str, ...],
+    shape: tuple[int, ...],
+    start: Any,
+    bounds: Any,
+    fixed: Any,
+    limits: Mapping[str, tuple[float, float]] | None,
+    trees: Sequence[Tree],
+) -> Parameters:
     forms = {tree.name: tree for tree in trees if not tree.is_number}
 
     def read(value: Any, what: str, name: str) -> Any:

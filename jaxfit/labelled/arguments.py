@@ -3,10 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
 from jaxfit.distributions.observations import Intervals
-from jaxfit.inputs.arrays import is_plain
+from jaxfit.inputs.arrays import are_numbers
 
 Change = Callable[[Any, str], Any]
 """It takes a value, and the name that errors call it by."""
@@ -16,7 +14,6 @@ _PER_POINT = (*OBSERVED, "x", "sigma", "weights", "right_censored", "left_censor
 _PER_DATASET = ("start", "fixed", "tau", "loss_scale")
 _DICTS = ("x", "observations", "start", "fixed", "bounds")
 _ARRAYS = {*_PER_POINT, *_PER_DATASET, "bounds", "truncate"}
-_NUMBERS = {float, int, bool, np.float64, type(None)}
 
 
 def map_arrays(arguments: Mapping[str, Any], per_point: Change, per_dataset: Change) -> dict:
@@ -46,17 +43,8 @@ def are_plain(arrays: Iterable[Any], keywords: Mapping[str, Any]) -> bool:
     """Whether a call has only numbers and NumPy arrays of them, so that nothing is looked up."""
     if "data" in keywords or "by" in keywords or "dim" in keywords:
         return False
-    return _are_numbers([*arrays, *(keywords[name] for name in _ARRAYS.intersection(keywords))])
-
-
-def _are_numbers(values: Iterable[Any]) -> bool:
-    for value in values:
-        kind = type(value)
-        if kind in _NUMBERS or is_plain(value):
-            continue
-        if kind not in (dict, tuple) or not _are_numbers(value.values() if kind is dict else value):
-            return False
-    return True
+    given = [keywords[name] for name in _ARRAYS.intersection(keywords)]
+    return are_numbers([*arrays, *given], or_arrays=True)
 
 
 def _each(change: Change, value: Any, name: str) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxfit.batch.runner import precision
+from jaxfit.batch.settings import precision
 from jaxfit.inference.intervals import Interval
 from jaxfit.inference.targets import Target, of_curve, of_function, of_quantiles
 from jaxfit.inputs.arrays import namespace, numbers

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxfit.batch.runner import precision
+from jaxfit.batch.settings import precision
 from jaxfit.curves.fitted import FittedCurve
 from jaxfit.curves.model import resolve
 from jaxfit.distributions.call import read_structure

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from support import PEAK, START, X, assert_close, compilations, peak, peaks, scipy_fit
 
 import jaxfit as jf
@@ -163,3 +164,25 @@ def test_the_sign_of_a_zero_counts():
     for zero, expected in ((0.0, 2), (-0.0, -2)):
         fit = jf.fit_curve(lambda x, a: a * np.copysign(x, zero), X, 2 * abs(X) + 1e-9 * X)  # noqa: B023
         assert_allclose(fit.params["a"], expected)
+
+
+def test_each_sample_has_its_own_values_flags_and_length():
+    rng = np.random.default_rng(0)
+    for length in (50, 41, 50):
+        sample, flags = rng.weibull(2, length), rng.random(length) < 0.3
+        fit = jf.fit_distribution("weibull", sample, right_censored=flags)
+        censored = stats.CensoredData.right_censored(sample, flags)
+        shape, _, scale = stats.weibull_min.fit(censored, floc=0)
+        assert_close(fit.params, {"shape": shape, "scale": scale}, 1e-3)
+    with pytest.raises(ValueError, match=r"sample\[0\] = -"):
+        jf.fit_distribution("weibull", -sample, right_censored=flags)
+
+
+def test_a_batch_of_one_keeps_its_axes():
+    starts = {name: np.full((1, 1), value) for name, value in START.items()}
+    alone = jf.fit_curve(PEAK, X, peaks(), start=START)
+    batch = jf.fit_curve(PEAK, X, peaks()[None, None], start=starts)
+    assert batch.cov.shape == (1, 1, 4, 4)
+    assert_close(batch[0, 0].params, alone.params)
+    with pytest.warns(jf.FitWarning):
+        assert not jf.fit_curve(PEAK, X, X[None] * np.nan, start=START).ok

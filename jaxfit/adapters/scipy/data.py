@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxfit.adapters.scipy.options import Options, floats
-from jaxfit.batch.runner import precision
+from jaxfit.batch.settings import precision
 from jaxfit.inputs.arrays import broadcasts_to
 from jaxfit.inputs.options import choose
 from jaxfit.result import Fit

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfit.batch.runner import precision
+from jaxfit.batch.settings import precision
 from jaxfit.curves.robust import ROBUST, Robust
 from jaxfit.inputs.options import choose
 

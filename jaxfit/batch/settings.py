@@ -1,0 +1,46 @@
+"""JAX's settings while a fit runs. They hold in one thread, whatever is set globally."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxfit.batch.process import refuse_after_fork
+
+_RULES = (
+    (jax.numpy_rank_promotion, "allow"),
+    (jax.numpy_dtype_promotion, "standard"),
+    # A GPU would keep three of float32's seven digits.
+    (jax.default_matmul_precision, "highest"),
+)
+_NO_CHECKS = (jax.debug_nans, False), (jax.debug_infs, False)
+
+
+@contextmanager
+def usual_rules() -> Iterator[None]:
+    """Broadcast and mix types by JAX's default rules, however strict the caller's are."""
+    with _Settings(*_RULES):
+        yield
+
+
+def precision(dtype: Any) -> AbstractContextManager:
+    """Compute in this type, by those rules, and let NaN and infinity pass."""
+    refuse_after_fork()
+    return _Settings((jax.enable_x64, np.dtype(dtype).itemsize == 8), *_RULES, *_NO_CHECKS)
+
+
+class _Settings:
+    """Only those that differ are set: all of them would take a tenth of the time of a small fit."""
+
+    def __init__(self, *wanted: tuple[Any, Any]) -> None:
+        self._changes = [option(value) for option, value in wanted if option.value != value]
+
+    def __enter__(self) -> None:
+        for change in self._changes:
+            change.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        for change in self._changes:
+            change.__exit__(*error)
