@@ -6,13 +6,14 @@ from typing import Any, Protocol
 import numpy as np
 
 from jaxfit.batch.rows import Rows
-from jaxfit.solver.passes import Pass, Plan, Report, State, advance
+from jaxfit.solver.passes import advance
 from jaxfit.solver.problem import Problem
+from jaxfit.solver.state import Pass, Plan, Report, State
 from jaxfit.solver.status import Status
 
 # The work of a pass on one dataset, against the fast pass's. The iterations of the later passes
 # vary widely between datasets, so their tiles are small for that reason too.
-_WEIGHT = {Pass.CAREFUL: 4, Pass.RUNAWAY: 16, Pass.SEARCH: 64}
+_WEIGHT = {Pass.CAREFUL: 16, Pass.RUNAWAY: 32, Pass.SEARCH: 64}
 
 
 class Description(Protocol):
@@ -77,8 +78,9 @@ def first_state(plan: Plan, start: Any, xp: Any) -> State:
         weak=xp.zeros(start.shape, bool),
         status=xp.full(batch, Status.NOT_CONVERGED.value, np.int8),
         iterations=xp.zeros(batch, np.int32),
-        searches=xp.zeros(batch, np.int8),
+        stage=xp.zeros(batch, np.int8),
         tidied=xp.zeros(batch, bool),
+        noise=xp.zeros(batch, bool),
         resume=xp.zeros(batch, np.int8),
         next=xp.broadcast_to(first, batch).astype(np.int8),
     )

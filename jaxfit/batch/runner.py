@@ -81,7 +81,9 @@ def run_chunks(
         store(chosen, jax.tree.map(lambda out: np.asarray(out)[: len(part)], outputs))
 
     workers = _cpu_threads(len(rows) * row_bytes) if cpu else _FEEDERS * len(places)
-    size = tile * min(tiles, -(-len(rows) // (tile * max(workers, len(places)))))
+    # Rows that have been picked out differ in their work, which more chunks share out better.
+    chunks = max(workers, len(places)) * (1 if isinstance(rows, range) else 4)
+    size = tile * min(tiles, -(-len(rows) // (tile * chunks)))
     parts = [rows[first : first + size] for first in range(0, len(rows), size)]
     with kernel.turn:
         in_parallel(run, list(zip(parts, cycle(places))), workers if kernel.concurrent else 1)

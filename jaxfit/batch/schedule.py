@@ -12,7 +12,8 @@ from jaxfit.batch.rows import Rows, Selection, only_row
 from jaxfit.batch.runner import on_device, run_chunks
 from jaxfit.batch.single import single_for
 from jaxfit.batch.tiles import devices
-from jaxfit.solver.passes import PASSES, Pass, Report, State
+from jaxfit.solver.passes import PASSES
+from jaxfit.solver.state import Pass, Report, State
 from jaxfit.solver.status import Status
 
 
@@ -37,7 +38,7 @@ class Solution:
             for which, mask in zip(passes, asked, strict=True):
                 rows = np.flatnonzero(mask if among is None else mask & among)
                 if len(rows):
-                    self._run_pass(job, which, range(job.count) if len(rows) == job.count else rows)
+                    self._run_pass(job, which, self._in_order(rows))
                     break
             else:
                 return
@@ -55,6 +56,12 @@ class Solution:
         state = State(*(whole[rows] for whole in self.state))
         state.status[done], state.iterations[done], state.next[done] = status, 1, Pass.DONE
         self._store(rows, (state._replace(params=params), report))
+
+    def _in_order(self, rows: np.ndarray) -> range | np.ndarray:
+        """Those that have taken longest share the first tiles, as they may take longest again."""
+        if len(rows) == len(self.state.next):
+            return range(len(rows))
+        return rows[np.argsort(-self.state.iterations[rows], kind="stable")]
 
     def _run_pass(self, job: Job, which: Pass, rows: range | np.ndarray) -> None:
         function = Advance(which, job.description)

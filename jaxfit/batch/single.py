@@ -15,7 +15,7 @@ from jax import lax
 
 from jaxfit.batch.job import Advance, Description
 from jaxfit.batch.kernels import Kernel, kept
-from jaxfit.solver.passes import Pass, Report, State
+from jaxfit.solver.state import Pass, Report, State
 
 
 class _Packing:

@@ -18,7 +18,7 @@ from jaxfit.batch.settings import usual_rules
 from jaxfit.batch.stacked import Stacking, foldable, map_folded, map_tiles, take
 from jaxfit.solver.changes import is_real, moving
 from jaxfit.solver.implicit import Optimum, inverse_hessian, tangents
-from jaxfit.solver.passes import Pass, Report, State
+from jaxfit.solver.state import Pass, Report, State
 from jaxfit.solver.sums import for_callers_jit
 
 Solved = tuple[State, Report]

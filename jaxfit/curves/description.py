@@ -13,7 +13,7 @@ from jaxfit.curves.robust import ROBUST, MEstimate
 from jaxfit.curves.squares import Squares
 from jaxfit.inputs.dataset import Dataset, Rule
 from jaxfit.solver.blocks import is_long
-from jaxfit.solver.passes import Pass, Plan
+from jaxfit.solver.state import Pass, Plan
 
 QUANTILE_LOSSES = ("absolute", "quantile")
 

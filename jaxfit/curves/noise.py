@@ -22,7 +22,7 @@ _FEWEST_POINTS = 32
 _POINTS_PER_PARAMETER = 10
 # These are set so that normal noise fails one of the tests once or twice in a hundred times.
 _GAIN = 18
-"""The variances that a fit may explain."""
+"""The variances that a fit may explain. With one rate to choose, an optimum finds half as much."""
 _STRETCH = 12
 """Those that a step up or down for some stretch may explain, beyond the most that is usual."""
 _ALARM = 3.2
@@ -55,10 +55,8 @@ def only_noise(curve: Curve, params: Array, converged: Array) -> Array:
     enough = count >= max(_FEWEST_POINTS, _POINTS_PER_PARAMETER * nonlinear)
     inexact = before > 1e4 * count * epsilon(left.dtype) ** 2
     # A fit that is worse than the baseline has more descending to do.
-    slight = (gain > -0.1) & (gain < _GAIN)
-    # One rate has too little choice to find much in noise, so its errors mean what they say.
-    stands = converged & (nonlinear == 1)
-    return enough & inexact & slight & ~stands & _is_white(outline, left)
+    slight = (gain > -0.1) & (gain < jnp.where(converged & (nonlinear == 1), _GAIN / 2, _GAIN))
+    return enough & inexact & slight & _is_white(outline, left)
 
 
 def _beyond_baseline(outline: Outline, params: Array) -> Array:

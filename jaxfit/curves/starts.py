@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -43,10 +44,7 @@ class CurveProblem(Problem):
         if len(candidates) > 1:
             shared = self.setting.shared and (self.builtin is None or self.builtin.gridded)
             best = candidates[jnp.argmin(projection.screen(candidates, shared))]
-        params, squares = projection.solve(best)
-        if "exemplars" in self.curve.data.extras:
-            # From far away a descent may end in a local optimum that shows no sign of being one.
-            params = jnp.where(is_near(projection.outline, squares), params, jnp.nan)
+        params, _ = projection.solve(best)
         return jnp.where(jnp.isnan(self.start), self._usable(projection, params), self.start)
 
     def _candidates(self, projection: Projection) -> Array:
@@ -108,7 +106,19 @@ class CurveProblem(Problem):
         if self._has_rivals:
             margin = 1 + _RIVAL_MARGIN / (outline.count - len(params))
             doubted |= (self._rivals(outline, params)[1] < margin * (residuals**2).sum()).any()
-        return doubted & jnp.isnan(self.start[np.array(self.structure.nonlinear)]).any()
+        return doubted & self._lacks_start
+
+    def began_far(self, origin: Array) -> Any:
+        """From a borrowed start, that may end in a local optimum with no sign of being one."""
+        if "exemplars" not in self.curve.data.extras:
+            return False
+        projection = Projection(Outline(self.curve), self.structure, self.box)
+        squares = projection.solve(origin[projection.nonlinear])[1]
+        return ~is_near(projection.outline, squares) & self._lacks_start
+
+    @property
+    def _lacks_start(self) -> Array:
+        return jnp.isnan(self.start[np.array(self.structure.nonlinear)]).any()
 
     @property
     def _has_rivals(self) -> bool:

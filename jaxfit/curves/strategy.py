@@ -9,7 +9,8 @@ from jaxfit.batch.job import Job
 from jaxfit.batch.progress import Progress
 from jaxfit.batch.rows import Rows
 from jaxfit.batch.schedule import Solution
-from jaxfit.solver.passes import PASSES, Pass
+from jaxfit.solver.passes import PASSES
+from jaxfit.solver.state import Pass, Stage
 from jaxfit.solver.status import Status
 
 # Datasets searched in a round. Their solutions are the candidates for all the others, which are
@@ -42,13 +43,14 @@ def _reuse_searches(job: Job, solution: Solution) -> None:
     """Search a few datasets, start the rest from what they found, and repeat for poor fits."""
     state, size = solution.state, len(job.data.extras["exemplars"])
     while True:
-        waiting = np.flatnonzero((state.next == Pass.SEARCH) & (state.searches == 0))
+        waiting = np.flatnonzero((state.next == Pass.SEARCH) & (state.stage == Stage.UNSEARCHED))
         if len(waiting) <= 3 * size:
             return
         # Not evenly spaced, which could fall in step with the rows of an image.
         scouts = np.random.default_rng(0).choice(waiting, size, replace=False)
         solution.run(job, among=_mask(scouts, job))
-        found = scouts[state.status[scouts] <= Status.AT_BOUND]
+        # What fitted noise is as good a start as any for more noise.
+        found = scouts[(state.status[scouts] <= Status.AT_BOUND) | state.noise[scouts]]
         if (
             len(found) < 2
             or not _same_axis(job, found)
@@ -83,6 +85,7 @@ def _borrowing_misleads(job: Job, solution: Solution, scouts: np.ndarray) -> boo
     for lenders, borrowers in ((scouts[::2], scouts[1::2]), (scouts[1::2], scouts[::2])):
         poor = _borrow(job, trial, borrowers, solution.state.params[lenders])
         settled = np.setdiff1d(borrowers, poor)
+        settled = settled[~trial.state.noise[settled]]
         borrowed, searched = (one.report["objective"][settled] for one in (trial, solution))
         noise = np.abs(searched) / solution.report["n_obs"][settled]
         if (

@@ -10,7 +10,7 @@ from jaxfit.distributions.matching import Matching
 from jaxfit.distributions.ranks import ProbabilityPlot, Spacings
 from jaxfit.distributions.setting import Setting
 from jaxfit.inputs.dataset import Dataset, Rule
-from jaxfit.solver.passes import Pass, Plan
+from jaxfit.solver.state import Pass, Plan
 
 METHODS: dict[str, type[SampleProblem]] = {
     "mle": SampleProblem,

@@ -12,7 +12,7 @@ from jaxfit.inputs.arrays import namespace
 from jaxfit.inputs.dataset import Dataset, Rule, common_rules
 from jaxfit.inputs.datasets import Keys
 from jaxfit.inputs.parameters import Layout
-from jaxfit.solver.passes import Pass, Plan
+from jaxfit.solver.state import Pass, Plan
 from jaxfit.solver.sums import FEW_PARAMETERS, MANY_PARAMETERS
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxfit.inputs.arrays import namespace
 from jaxfit.inputs.parameters import Parameters
-from jaxfit.solver.passes import Pass, Report, State
+from jaxfit.solver.state import Report, State
 from jaxfit.solver.status import Status
 
 
@@ -69,7 +69,7 @@ def _blank(found: Estimates, state: State, xp: Any) -> Estimates:
         array[rows] = np.nan
         return array
 
-    failed = state.status > Status.UNIDENTIFIED
+    failed = (state.status > Status.UNIDENTIFIED) | state.noise
     # Start values never come back as a result.
     unmoved = (state.params == state.origin).all(axis=-1) & xp.isnan(found.stderr).all(axis=-1)
     empty = (
@@ -83,7 +83,7 @@ def _blank(found: Estimates, state: State, xp: Any) -> Estimates:
         for name, array in found.statistics.items()
     }
     # Where the data were mere noise, a parameter may have been given up before it moved.
-    left = (state.resume == Pass.DONE.value)[..., None] & (state.params == state.origin)
+    left = state.noise[..., None] & (state.params == state.origin)
     values = found.values
     values = xp.where(left, np.nan, values) if left.shape == values.shape else values
     return found._replace(

@@ -16,9 +16,9 @@ from jaxfit.inputs.arrays import is_traced
 from jaxfit.inputs.dataset import Dataset, Rule
 from jaxfit.inputs.parameters import Layout
 from jaxfit.solver.optimiser import Solver, descend
-from jaxfit.solver.passes import Pass, Plan
 from jaxfit.solver.penalty import Penalty
 from jaxfit.solver.problem import Problem
+from jaxfit.solver.state import Pass, Plan
 from jaxfit.solver.status import Status
 
 

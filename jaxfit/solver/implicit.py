@@ -15,8 +15,9 @@ from jax import Array, lax
 from jaxfit.solver.changes import change_in, differentiable_if, is_real
 from jaxfit.solver.diagnosis import inverse_root
 from jaxfit.solver.linalg import product, solve
-from jaxfit.solver.passes import Report, summarise
+from jaxfit.solver.passes import summarise
 from jaxfit.solver.problem import Problem
+from jaxfit.solver.state import Report
 from jaxfit.solver.status import Status
 from jaxfit.solver.sums import FEW_PARAMETERS, total
 

@@ -6,8 +6,7 @@ schedules them from the host, on just the datasets that ask; a traced call runs 
 
 import math
 from collections.abc import Callable
-from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -18,13 +17,12 @@ from jaxfit.solver.local import Level, clip
 from jaxfit.solver.newton import End, Expand, anyone, minimize
 from jaxfit.solver.problem import Diagnosis, Problem
 from jaxfit.solver.runaway import runs_away
+from jaxfit.solver.state import ROUND, Pass, Plan, Report, Stage, State
 from jaxfit.solver.status import Status
 from jaxfit.solver.sums import once
 
-# A tile waits for its slowest fit, so a descent runs in rounds: each gathers those that are
-# left, and may take twice the iterations that they have had, plus this many. Careful iterations
-# cost more, so there it is half as many.
-_ROUND = 12
+# Careful iterations cost more, so their first round is shorter.
+_CAREFUL_ROUND = ROUND // 2
 _FAST_ITERATIONS = 150
 _CAREFUL_ITERATIONS = 400
 # A descent crawls if, after this many iterations, a whole round gains less than one variance. It
@@ -32,83 +30,6 @@ _CAREFUL_ITERATIONS = 400
 _CRAWL_ITERATIONS = 90
 # After a search, a descent has this many to show that it is not crawling still.
 _TRIAL_ITERATIONS = 30
-_SEARCHED, _PERSISTING = 2, 3
-
-
-class Pass(IntEnum):
-    """The passes, in the order in which a scheduler tries them."""
-
-    GUESS = 0
-    OPTIMISE = 1
-    DIRECT = 2
-    FAST = 3
-    SIFT = 4
-    CAREFUL = 5
-    SEARCH = 6
-    RUNAWAY = 7
-    TIDY = 8
-    DONE = 9
-
-
-class Plan(NamedTuple):
-    """Which passes a kind of problem takes. Known before any tracing."""
-
-    first: Pass
-    descent: Pass = Pass.FAST
-    """The pass that takes over from a new point."""
-    search: bool | None = False
-    """Whether to search always, never, or (None) after a failure or a doubt."""
-    tidy: bool = False
-    round: int = _ROUND
-    """The iterations that most datasets need."""
-    guesses: bool = False
-    """Whether the fast pass begins with `Problem.guess`, which saves reading the data twice."""
-    exhaustive: bool = False
-    """Whether the search sees every optimum. It then comes before any slow descent."""
-    sifts: bool = False
-    """Whether to look for mere noise, once, before any of the slow work."""
-    hurries: bool = False
-    """Whether a descent that crawls is searched and profiled at once, and resumed if that fails."""
-
-    @property
-    def closed(self) -> bool:
-        """Whether the first pass has the last word."""
-        return self.descent == Pass.DONE
-
-    def passes(self) -> list[Pass]:
-        """All that a dataset may come to need."""
-        if self.closed:
-            return [self.first]
-        needed = {self.first, self.descent, Pass.CAREFUL, Pass.RUNAWAY}
-        needed |= {Pass.FAST} if self.descent == Pass.OPTIMISE else set()
-        needed |= {Pass.SEARCH} if self.search is not False else set()
-        needed |= {Pass.SIFT} if self.sifts else set()
-        return sorted(needed | ({Pass.TIDY} if self.tidy else set()))
-
-
-class State(NamedTuple):
-    """How far the fit of one dataset has come."""
-
-    params: Any
-    origin: Any
-    """Where the present descent began, or NaN before it has."""
-    weak: Any
-    status: Any
-    iterations: Any
-    searches: Any
-    """0 before any search, 1 after one that kept to partial start values, 2 after a free one,
-    and 3 once a hurried descent has been resumed."""
-    tidied: Any
-    resume: Any
-    """The pass to follow the sift: zero before any, and `DONE` once it has found mere noise."""
-    next: Any
-
-
-Report = dict[str, Any]
-"""`stderr`, `cov` and the problem's statistics, with `params` if they are not the solver's.
-
-Only a derivative needs its `root`, which is that of the `Diagnosis`.
-"""
 
 
 def guess(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
@@ -136,8 +57,8 @@ def fast(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
         diagnosis = diagnosis._replace(
             status=jnp.where(drifts, Status.NO_OPTIMUM, diagnosis.status)
         )
-        state = state._replace(searches=jnp.where(drifts, 2, state.searches))
-    state, report = conclude(problem, plan, state, diagnosis, end.iterations)
+        state = state._replace(stage=jnp.where(drifts, Stage.SEARCHED, state.stage))
+    state, report, doubted = conclude(problem, plan, state, diagnosis, end.iterations)
     # A good guess gets a short first round, which may end before the curvature is positive.
     early = plan.guesses & (state.iterations <= plan.round)
     retry = jnp.where(straggles & (early | ~diagnosis.weak.any()), Pass.FAST, Pass.CAREFUL)
@@ -145,47 +66,44 @@ def fast(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
         hopeless = ~jnp.isfinite(end.local.level.value)
         if plan.exhaustive:
             slow = (retry == Pass.CAREFUL) | (state.iterations > 2 * plan.round)
-            hopeless |= slow | problem.doubts(state.params)
-        retry = jnp.where(hopeless & (state.searches == 0), Pass.SEARCH, retry)
+            hopeless |= slow | doubted
+        retry = jnp.where(hopeless & (state.stage == Stage.UNSEARCHED), Pass.SEARCH, retry)
     failed = state.status == Status.NOT_CONVERGED
     ridge = state.status == Status.UNIDENTIFIED
     state = state._replace(next=jnp.select([failed, ridge], [retry, Pass.DONE], state.next))
-    return _by_way_of_sift(plan, state) if plan.sifts else state, report
+    return _by_way_of_sift(plan, state, doubted) if plan.sifts else state, report
 
 
 def sift(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
     """End a failed or doubted fit if its data are mere noise, which determines no parameter."""
     noise = problem.only_noise(state.params, state.status <= Status.AT_BOUND)
-    # A fit that had errors must have them withdrawn. By way of `tidy` it does not share a tile
-    # with the stragglers.
-    last = jnp.where(state.status == Status.NOT_CONVERGED, Pass.DONE, Pass.TIDY)
     return state._replace(
         status=jnp.where(noise, Status.UNIDENTIFIED, state.status),
-        resume=jnp.where(noise, Pass.DONE, state.resume),
-        next=jnp.where(noise, last, state.resume),
+        noise=noise,
+        next=jnp.where(noise, Pass.DONE, state.resume),
     ), {}
 
 
 def careful(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
     """One round of Newton's method on a factored curvature, with the full diagnosis."""
-    trial = plan.hurries & (state.searches == _SEARCHED)
+    trial = plan.hurries & (state.stage == Stage.SEARCHED)
     longest = jnp.where(trial, _TRIAL_ITERATIONS, _CAREFUL_ITERATIONS)
-    end, straggles = _one_round(problem, problem.factor, state, _ROUND // 2, longest)
-    after, report = conclude(problem, plan, state, diagnose(problem, end), end.iterations)
+    end, straggles = _one_round(problem, problem.factor, state, _CAREFUL_ROUND, longest)
+    after, report, _ = conclude(problem, plan, state, diagnose(problem, end), end.iterations)
     if plan.hurries:
         level = end.local.level
         crawls = (after.status == Status.NOT_CONVERGED) & (after.iterations >= _CRAWL_ITERATIONS)
         crawls &= problem.value(state.params) - level.value < level.unit
         unfinished = trial & (end.iterations == longest) & ~end.converged & ~crawls
-        straggles = unfinished | (straggles & ~(crawls & (state.searches <= _SEARCHED)))
-        after = after._replace(searches=jnp.where(unfinished, _PERSISTING, after.searches))
+        straggles = unfinished | (straggles & ~(crawls & (state.stage <= Stage.SEARCHED)))
+        after = after._replace(stage=jnp.where(unfinished, Stage.RESUMED, after.stage))
     return after._replace(next=jnp.where(straggles, Pass.CAREFUL, after.next)), report
 
 
 def direct(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
     """Solve in closed form, and leave to a descent whatever that does not settle."""
     diagnosis = problem.solve()
-    state, report = conclude(problem, plan, state, diagnosis, diagnosis.iterations)
+    state, report, _ = conclude(problem, plan, state, diagnosis, diagnosis.iterations)
     failed = (state.status == Status.NOT_CONVERGED) & (not plan.closed)
     return state._replace(next=jnp.where(failed, Pass.CAREFUL, state.next)), report
 
@@ -198,7 +116,7 @@ def search(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
         _partly_started(problem) & (fresh | (state.status <= Status.AT_BOUND)) & (not plan.search)
     )
     params, origin, better = problem.search(state.params, hold)
-    state = state._replace(searches=jnp.where(hold, 1, 2))
+    state = state._replace(stage=jnp.where(hold, Stage.HELD, Stage.SEARCHED))
     moved = _restart(plan, state, params)._replace(origin=origin)
     failed = state.status > Status.AT_BOUND
     if problem.penalty:
@@ -216,10 +134,12 @@ def search(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
 def runaway(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
     """Find out whether a fit failed because there is no optimum."""
     endless = runs_away(problem, state.params, state.origin, state.weak)
-    hurried = plan.hurries & (state.searches == _SEARCHED) & (state.status == Status.NOT_CONVERGED)
+    hurried = (
+        plan.hurries & (state.stage == Stage.SEARCHED) & (state.status == Status.NOT_CONVERGED)
+    )
     return state._replace(
         status=jnp.where(endless, Status.NO_OPTIMUM, state.status),
-        searches=jnp.where(hurried, _PERSISTING, state.searches),
+        stage=jnp.where(hurried, Stage.RESUMED, state.stage),
         next=jnp.where(hurried & ~endless, Pass.CAREFUL, Pass.DONE),
     ), {}
 
@@ -229,7 +149,7 @@ def tidy(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
     params = problem.canonical(state.params)
     moves = (params != state.params).any() & (clip(params, problem.box) == params).all()
     params = jnp.where(moves, params, state.params)
-    following = jnp.where(moves | (state.resume == Pass.DONE), plan.descent, Pass.DONE)
+    following = jnp.where(moves, plan.descent, Pass.DONE)
     return state._replace(params=params, tidied=True, next=following), {}
 
 
@@ -254,8 +174,8 @@ def advance(which: Pass, problem: Problem, plan: Plan, state: State) -> tuple[St
 
 def conclude(
     problem: Problem, plan: Plan, state: State, diagnosis: Diagnosis, iterations: Array
-) -> tuple[State, Report]:
-    """Record a diagnosis, and choose the next pass."""
+) -> tuple[State, Report, Any]:
+    """Record a diagnosis, choose the next pass, and say whether the problem has doubts."""
     params, level = diagnosis.params, diagnosis.level
     attempted, status, determined = (
         problem.status == Status.OK,
@@ -267,9 +187,6 @@ def conclude(
         determined = determined & ~limited
     if (endless := problem.endless(diagnosis)) is not False:
         status = jnp.where(endless, Status.NO_OPTIMUM, status)
-    if plan.sifts:
-        noise = state.resume == Pass.DONE
-        status, determined = jnp.where(noise, Status.UNIDENTIFIED, status), determined & ~noise
     state = state._replace(
         params=params,
         origin=jnp.where(jnp.isnan(state.origin), clip(state.params, problem.box), state.origin),
@@ -278,17 +195,20 @@ def conclude(
         iterations=state.iterations + iterations,
     )
     following = _after_search(problem, plan, state)
+    doubted = plan.search is not False and problem.doubts(params)
     if plan.search is not False:
-        doubted = (state.searches == 0) & (plan.search or problem.doubts(params))
-        failed = (state.searches < 2) & (state.status > Status.AT_BOUND)
+        wanted = plan.search or doubted | problem.began_far(state.origin)
+        failed = (state.stage < Stage.SEARCHED) & (state.status > Status.AT_BOUND)
         if plan.sifts:
             # No other basin can be better than a curve through every point.
             failed &= ~((level.value <= 1e3 * level.rounding) & (status == Status.UNIDENTIFIED))
-        following = jnp.where(doubted | failed, Pass.SEARCH, following)
+        following = jnp.where(
+            (wanted & (state.stage == Stage.UNSEARCHED)) | failed, Pass.SEARCH, following
+        )
 
     report = summarise(problem, params, level, diagnosis.root, determined)
     state = state._replace(next=jnp.where(attempted, following, Pass.DONE))
-    return state, report | {"root": diagnosis.root}
+    return state, report | {"root": diagnosis.root}, doubted
 
 
 def summarise(
@@ -320,10 +240,11 @@ def _one_round(
     return end, (end.iterations == due) & ~end.converged
 
 
-def _by_way_of_sift(plan: Plan, state: State) -> State:
-    """Have a fit sifted, once, before any slow work."""
+def _by_way_of_sift(plan: Plan, state: State, doubted: Array) -> State:
+    """Have a fit sifted, once, before any slow work, and before a doubtful one is passed."""
     slow = (state.next == Pass.FAST) & (state.iterations > 2 * plan.round)
     due = slow | (state.next == Pass.CAREFUL) | (state.next == Pass.SEARCH)
+    due |= doubted & (state.status < Status.TOO_FEW_POINTS)
     due &= state.resume == 0
     resume = jnp.where(due, state.next, state.resume)
     return state._replace(resume=resume, next=jnp.where(due, Pass.SIFT, state.next))

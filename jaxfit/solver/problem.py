@@ -174,6 +174,10 @@ class Problem(ABC):
         """Whether an optimum may be only a local one, so that a search is due."""
         return jnp.zeros((), bool)
 
+    def began_far(self, origin: Array) -> Any:
+        """Whether a descent from here is in doubt, wherever it ends."""
+        return False
+
     def only_noise(self, params: Array, converged: Array) -> Array:
         """Whether the data show nothing that a longer descent or a search could fit."""
         raise NotImplementedError

@@ -1,17 +1,29 @@
 """Telling an objective that improves without end from a ridge and from a slow descent."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxfit.solver.linalg import epsilon
 from jaxfit.solver.local import Box, clip
-from jaxfit.solver.newton import minimize, resolution, tolerance
+from jaxfit.solver.newton import anyone, minimize, resolution, tolerance
 from jaxfit.solver.problem import Problem
 
-_ITERATIONS = 60
+_ROUNDS, _ITERATIONS = 3, 20
 # How far to look ahead, in multiples of the way already gone.
 _REACH = 30
+
+
+class _Profile(NamedTuple):
+    """The best point with one parameter held."""
+
+    params: Array
+    value: Array
+    slack: Array
+    norms: Array
+    finished: Array
 
 
 def runs_away(problem: Problem, params: Array, origin: Array, weak: Array) -> Array:
@@ -27,18 +39,35 @@ def runs_away(problem: Problem, params: Array, origin: Array, weak: Array) -> Ar
     moves = jnp.stack([0 * travel, -travel, _REACH * travel, _REACH * travel * farthest])
     box = problem.box or Box(jnp.full_like(params, -jnp.inf), jnp.full_like(params, jnp.inf))
 
-    def profile(start: Array) -> tuple[Array, ...]:
-        start = clip(start, box)
+    starts = clip(params + moves, box)
+    open_ahead = (starts[3] == params + moves[3]).all()
+
+    def profile(start: Array) -> _Profile:
         held = Box(jnp.where(farthest, start, box.lower), jnp.where(farthest, start, box.upper))
         end = minimize(problem.factor, start, held, _ITERATIONS)
         level = end.local.level
         slack = resolution(end.local, end.params) + 100 * tolerance(params.dtype) * level.unit
-        return level.value, slack, end.local.norms
+        finished = end.converged | (end.iterations < _ITERATIONS)
+        return _Profile(end.params, level.value, slack, end.local.norms, finished)
 
-    values, slack, norms = jax.vmap(profile)(params + moves)
+    def descend(state: tuple) -> tuple:
+        starts, before, known, rounds = state
+        found = jax.vmap(profile)(starts)
+        endless = _is_endless(found, open_ahead)
+        # A point ahead that is no worse already can only get better.
+        clear = found.finished.all() | (endless & found.finished[:2].all())
+        return found.params, jnp.where(known, before, endless), known | clear, rounds + 1
+
+    no = jnp.zeros((), bool)
+    first = starts, no, no, 0
+    return lax.while_loop(lambda s: anyone(~s[2]) & (s[3] < _ROUNDS), descend, first)[1]
+
+
+def _is_endless(found: _Profile, open_ahead: Array) -> Array:
+    """Judge the profile here, behind, and at the two points ahead."""
+    _, values, slack, norms, _ = found
     worse = ~(values - values[0] <= slack + slack[0])
-    open_ahead = (clip(params + moves[3], box) == params + moves[3]).all()
     # A density that collapses onto a point has no way ahead, but its curvature gives it away.
-    collapsed = (norms[0] * epsilon(params.dtype) ** 0.5 > norms[1]).any()
+    collapsed = (norms[0] * epsilon(values.dtype) ** 0.5 > norms[1]).any()
     fell = values[1] > values[0] + slack[1]
     return (worse[1] & ~worse[2:].all() & open_ahead) | (fell & collapsed)
