@@ -125,7 +125,10 @@ class Projection:
         # exp(k x) in calendar years has a square that overflows.
         shrink = reciprocal(jnp.stack(maxima([jnp.abs(column) for column in columns])))
         columns = [column * factor for column, factor in zip(columns, shrink, strict=True)]
-        return *self._coefficients(gram([*columns, target]), shrink), columns
+        linear, _, free = self._coefficients(gram([*columns, target]), shrink)
+        # On a high baseline, the sum that the normal equations give has lost every digit.
+        left = target - sum(map(jnp.multiply, columns, linear * reciprocal(shrink)))
+        return linear, sums([left**2])[0], free, columns
 
     def _screen_shared(self, candidates: Array) -> Array:
         offsets, columns = jax.vmap(self._basis)(candidates)

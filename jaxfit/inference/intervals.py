@@ -22,11 +22,6 @@ class Interval(NamedTuple):
     upper: Any
 
 
-def degrees_of_freedom(kind: Kind, estimates: Estimates) -> Any:
-    """Those of Student's t, or None where the normal distribution serves."""
-    return estimates.statistics["n_obs"] - len(kind.layout.free) if kind.estimates_noise else None
-
-
 def delta_ends(
     kind: Kind, estimates: Estimates, target: Target, level: float, noise: Any = 0
 ) -> tuple[Any, Any]:
@@ -35,7 +30,9 @@ def delta_ends(
     values, errors = target.values(estimates.values), target.errors(estimates.values, estimates.cov)
     links = ["log" if target.positive else "identity"]
     errors = (errors**2 + noise) ** 0.5 if np.ndim(noise) or noise else errors
-    return wald_intervals(values, errors, links, level, degrees_of_freedom(kind, estimates))
+    return wald_intervals(
+        values, errors, links, level, kind.degrees_of_freedom(estimates.statistics)
+    )
 
 
 def profile_of(source: Source, target: Target, level: float) -> tuple[Any, Any]:
@@ -84,7 +81,7 @@ def _critical(source: Source, level: float) -> np.ndarray:
         raise ValueError(
             "a profile needs a likelihood, and this method or loss has none. Use fit.bootstrap()."
         )
-    dof = degrees_of_freedom(source.kind, source.estimates)
+    dof = source.kind.degrees_of_freedom(source.estimates.statistics)
     return np.broadcast_to(critical_value(level, dof), len(source.estimates.status))
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxfit.batch.job import Job
 from jaxfit.curves.call import ascends, curve_job, predictor_names
@@ -72,6 +73,15 @@ class Kind:
     def estimates_noise(self) -> bool:
         """Whether the size of the errors came from the residuals, at a degree of freedom."""
         return self.noise is not None and not (self.noise.absolute_sigma or self.counts)
+
+    def degrees_of_freedom(self, statistics: Mapping[str, Any]) -> Any:
+        """Those of Student's t, or None where the normal distribution serves."""
+        return statistics["n_obs"] - len(self.layout.free) if self.estimates_noise else None
+
+    def variance(self, statistics: Mapping[str, Any]) -> Any:
+        """That of a curve's weighted residuals: estimated, or else known to be one."""
+        dof = self.degrees_of_freedom(statistics)
+        return np.ones(()) if dof is None else statistics["rss"] / (dof + (dof == 0))
 
     @property
     def is_likelihood(self) -> bool:

@@ -83,8 +83,8 @@ def with_noise(
         colour = xp.linalg.cholesky(xp.where(real & real[:, None], own, xp.eye(used.width))).T
     # A curve through a quantile must stay that quantile of the noise.
     centred = residuals - used.total(residuals) / used.size * (noise.loss == "squared")
-    rss, dof = source.estimates.statistics["rss"][row], used.size - len(source.kind.layout.free)
-    sd, root = xp.sqrt(rss / dof) if source.kind.estimates_noise else 1, xp.where(real, root, 1)
+    statistics = {name: array[row] for name, array in source.estimates.statistics.items()}
+    sd, root = xp.sqrt(source.kind.variance(statistics)), xp.where(real, root, 1)
 
     def errors(rng: Any, count: int) -> np.ndarray:
         if kind == "parametric":

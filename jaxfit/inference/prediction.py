@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxfit.distributions.distribution import distribution
 from jaxfit.inference.estimates import Estimates
-from jaxfit.inference.intervals import degrees_of_freedom, delta_ends
+from jaxfit.inference.intervals import delta_ends
 from jaxfit.inference.kind import Kind
 from jaxfit.inference.targets import Target
 from jaxfit.inputs.arrays import broadcasts_to
@@ -21,8 +21,7 @@ def prediction_ends(
         raise ValueError(f"sigma must broadcast to the shape of the band, {mean.shape}")
     if kind.counts:
         return _count_ends(mean, curve.errors(estimates.values, estimates.cov), level)
-    dof = degrees_of_freedom(kind, estimates)
-    scale = 1.0 if dof is None else (estimates.statistics["rss"] / (dof + (dof == 0)))[..., None]
+    scale = kind.variance(estimates.statistics)[..., None]
     # Errors on the log scale are, to first order, in proportion to the curve.
     power = kind.noise.y_power + 2 * (kind.noise.errors == "log")
     return delta_ends(kind, estimates, curve, level, scale * sigma**2 * mean**power)

@@ -23,11 +23,7 @@ def profile_ends(
 ) -> np.ndarray:
     """The ends, of shape (datasets, numbers, 2). `logs` marks the numbers that are logarithms."""
     kind, found, size = source.kind, source.estimates, target.size
-    variance = np.full(len(critical), 1.0 if kind.curve else 0.5)
-    if kind.estimates_noise:
-        variance = found.statistics["rss"] / np.maximum(
-            found.statistics["n_obs"] - len(kind.layout.free), 1
-        )
+    variance = np.full(len(critical), kind.variance(found.statistics) if kind.curve else 0.5)
     ends = np.full((len(critical), size, 2), np.nan, source.dtype)
     grid = Reach(
         np.array([-1, 1]),

@@ -7,7 +7,6 @@ import jax
 from jaxfit.inference.bootstrap import check_count, run_bootstrap
 from jaxfit.inference.intervals import (
     Interval,
-    degrees_of_freedom,
     delta_ends,
     profile_of,
     profile_of_parameters,
@@ -115,5 +114,5 @@ class UncertainResult(Estimated, Derived):
         if target:
             return delta_ends(kind, found, target, level)
         return wald_intervals(
-            found.values, found.stderr, kind.links, level, degrees_of_freedom(kind, found)
+            found.values, found.stderr, kind.links, level, kind.degrees_of_freedom(found.statistics)
         )

@@ -149,3 +149,13 @@ def test_a_density_through_four_points():
     assert fit.ok.mean() > 0.8
     assert (fit.params["S"] > 0)[fit.ok].all()
     assert (fit.rss <= np.nansum((y - truth) ** 2, axis=1))[fit.ok].all()
+
+
+def test_a_dip_on_a_very_high_baseline_is_not_fitted_as_a_peak():
+    rng = np.random.default_rng(0)
+    x = scattered(rng)
+    centres = rng.uniform(2, 3.5, (COUNT, 1))
+    y = 0.02 * rng.standard_normal(x.shape) - 1 / (1 + ((x - centres) / 1.7) ** 2)
+    low, high = (jf.fit_curve("lorentzian", x, y + level) for level in (0, 1e9))
+    assert_allclose(high.params["center"], low.params["center"], 1e-3)
+    assert_allclose(high.rss, low.rss, 1e-3)

@@ -75,3 +75,19 @@ def test_a_start_does_not_come_back_from_noise():
     with quietly():
         fit = jf.fit_curve(PEAK, X, 5 + NOISE, start=START | {"mu": 90})
     assert not (fit.params["mu"] == 90).any()
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("share", [0.5, 1])
+def test_a_batch_without_starts_tells_noise_from_peaks_as_single_fits_do(share):
+    rng = np.random.default_rng(2)
+    heights = np.where(np.arange(600) < 600 * share, 0, 4)[:, None]
+    y = peak(X, heights, rng.uniform(-3, 3, (600, 1)), 1, 5) + rng.normal(size=(600, len(X)))
+    with quietly():
+        fit = jf.fit_curve(PEAK, X, y)
+        alone = [jf.fit_curve(PEAK, X, row).status for row in y[::20]]
+    noise = fit[heights[:, 0] == 0]
+    assert np.mean(noise.status == jf.Status.UNIDENTIFIED) > 0.95
+    assert np.isnan(noise[~noise.ok].cov).all()
+    assert fit.ok[heights[:, 0] > 0].all()
+    assert np.mean(fit.status[::20] == alone) > 0.9

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from jaxfit.inference.intervals import degrees_of_freedom
 from jaxfit.inference.wald import critical_value
 from jaxfit.inputs.options import check_level
 from jaxfit.report.plots.canvas import GUIDE, Pen, add_legend, literal, panels
@@ -50,7 +49,7 @@ def profile(
     fit, names, level = subject.fit, subject.parameters(parameters), check_level(level)
     if not subject.found:
         raise ValueError(f"a fit that is {fit.status.name} has no profile")
-    dof = degrees_of_freedom(subject.kind, fit._estimates)
+    dof = subject.kind.degrees_of_freedom(fit._estimates.statistics)
     # The level itself is a rung, with three above it.
     rungs = critical_value(level, None) * np.arange(1, _LEVELS + 1) / (_LEVELS - 3)
     levels = np.minimum(2 * ndtr(rungs) - 1, 1 - 1e-12)
