@@ -1,9 +1,11 @@
 """Timing, checking and printing."""
 
+import multiprocessing
 import resource
 import sys
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +29,11 @@ def timed(call, repeats=5):
         result = call()
         seconds.append(time.perf_counter() - began)
     return Timing(result, seconds[0], float(np.median(seconds[1:] or seconds)))
+
+
+def in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def peak_bytes():

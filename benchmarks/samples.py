@@ -1,18 +1,13 @@
 """50,000 right-censored Weibull samples of 100, against a loop over scipy's `fit`."""
 
-import jax.numpy as jnp
 import numpy as np
+from cells.features import censored_weibull
 from harness import check, header, rate, row, timed
 from scipy import stats
 
 import jaxfit as jf
 
 COUNT, LOOPED = 50_000, 40
-
-
-def loglik(obs, scale, shape):
-    power = shape * jnp.log(obs["time"] / scale)
-    return (1 - obs["censored"]) * (jnp.log(shape) - jnp.log(obs["time"]) + power) - jnp.exp(power)
 
 
 def main():
@@ -29,9 +24,9 @@ def main():
         return np.array([stats.weibull_min.fit(sample, floc=0) for sample in data])[:, [2, 0]]
 
     def custom():
-        observations = {"time": times, "censored": censored}
+        observations = {"time": times, "running": censored}
         return jf.fit_likelihood(
-            loglik, observations, start={"scale": times.mean(axis=1), "shape": 1}
+            censored_weibull, observations, start={"scale": times.mean(axis=1), "shape": 1}
         )
 
     theirs = timed(scipy_loop, repeats=3)

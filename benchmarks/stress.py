@@ -56,7 +56,7 @@ def stress(batch):
         fit = kind.fit(name, data)
     rows, flags = np.flatnonzero(fit.ok)[:CHECKED], np.zeros((3, len(fit.ok)), bool)
     with warnings.catch_warnings(action="ignore"):
-        error, gains, regular, _ = kind.judge(name, take(data, rows), fit[rows], rng)
+        error, gains, regular = kind.judge(name, take(data, rows), fit[rows], rng)
     finite = np.isfinite([*fit.params.values(), *fit.stderr.values()]).all(axis=0)
     broken = (fit.status == jf.Status.OK) & ~finite
     checked, wrong, limited = flags

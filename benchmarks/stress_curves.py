@@ -162,12 +162,11 @@ def judge(name, data, found, rng):
     starts = starts[:, : STARTS if curve.ranges else 1]
     starts, tries = starts.reshape(count * starts.shape[1], -1), starts.shape[1]
     plain = (np.repeat(data[key], tries, axis=0) for key in ("plain_x", "plain_y"))
-    ends, squares, regular = descend(curve, *plain, starts, np.ones_like(starts))
+    _, squares, regular = descend(curve, *plain, starts, np.ones_like(starts))
     squares = squares.reshape(count, -1) * data["y_unit"][:, None] ** 2
-    regular, ends = regular.reshape(count, -1), ends.reshape(count, tries, -1)
+    regular = regular.reshape(count, -1)
     if curve.ranges:
         scales = np.fmin(stderr, np.abs(params))[:, size:] + 1e-7 * np.abs(params[:, size:])
         near = descend(curve, x, y, params[:, size:], scales)
-        ends = np.concatenate([ends, near[0][:, None]], axis=1)
         squares, regular = np.column_stack([squares, near[1]]), np.column_stack([regular, near[2]])
-    return (own - reported) / unit, (reported[:, None] - squares) / unit[:, None], regular, ends
+    return (own - reported) / unit, (reported[:, None] - squares) / unit[:, None], regular

@@ -167,4 +167,4 @@ def judge(family, data, found, rng):
     unit = 1 + 600 * np.nan_to_num(np.ptp(own, axis=0), posinf=0)
     gains = (values.reshape(count, -1) + found.objective[:, None]) / unit[:, None]
     error = (own[0] + found.objective) / unit
-    return error, gains, regular.reshape(count, -1), ends.reshape(count, STARTS, -1)
+    return error, gains, regular.reshape(count, -1)

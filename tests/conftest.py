@@ -11,6 +11,8 @@ import pytest
 # LLVM's optimisations change no result beyond rounding. The benchmarks check their answers with
 # them on, as does `XLA_FLAGS= pytest`.
 _FLAGS = "--xla_backend_optimization_level=0"
+# Each core has a worker already, so to split a program for threads only adds work.
+_FLAGS += " --xla_cpu_parallel_codegen_split_count=1"
 if version("jaxlib").startswith("0.10."):
     # Only this version has the older code generator too, which takes half the time.
     _FLAGS += " --xla_cpu_use_fusion_emitters=false"

@@ -1,16 +1,14 @@
 """Figures that have a limit and no peer: compilations, a new process, and growth with the job."""
 
-import multiprocessing
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from harness import peak_bytes, timed
+from harness import in_new_process, peak_bytes, timed
 from support import compilations
 
 import jaxfit as jf
@@ -21,11 +19,6 @@ from cells.jobs import GROWTH, START, growth, scipy_curve
 class Figures(NamedTuple):
     values: list[tuple[float, str]]
     limit: float
-
-
-def in_new_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def many_lengths():

@@ -43,7 +43,7 @@ class Kernel:
         self.concurrent = True
         """Whether several threads may run it at once."""
         self.loops = 20
-        """Its size, with something for the least of kernels."""
+        """Its size in XLA's fusions, with something for the least of kernels."""
         self.on(device)
 
     @property

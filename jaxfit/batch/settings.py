@@ -1,4 +1,4 @@
-"""JAX's settings while a fit runs. They hold in one thread, whatever is set globally."""
+"""JAX's settings while a fit runs. They hold in the calling thread alone."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -21,21 +21,28 @@ _NO_CHECKS = (jax.debug_nans, False), (jax.debug_infs, False)
 @contextmanager
 def usual_rules() -> Iterator[None]:
     """Broadcast and mix types by JAX's default rules, however strict the caller's are."""
-    with _Settings(*_RULES):
+    with _Settings(_changes(_RULES)):
         yield
 
 
 def precision(dtype: Any) -> AbstractContextManager:
     """Compute in this type, by those rules, and let NaN and infinity pass."""
     refuse_after_fork()
-    return _Settings((jax.enable_x64, np.dtype(dtype).itemsize == 8), *_RULES, *_NO_CHECKS)
+    # The type must hold even if another thread changes the global setting meanwhile.
+    double = jax.enable_x64(np.dtype(dtype).itemsize == 8)
+    return _Settings([double, *_changes(_RULES + _NO_CHECKS)])
+
+
+def _changes(wanted: tuple) -> list[AbstractContextManager]:
+    """For only the options that differ: all would take a tenth of the time of a small fit."""
+    return [option(value) for option, value in wanted if option.value != value]
 
 
 class _Settings:
-    """Only those that differ are set: all of them would take a tenth of the time of a small fit."""
+    """Several at once, at less cost than an `ExitStack`."""
 
-    def __init__(self, *wanted: tuple[Any, Any]) -> None:
-        self._changes = [option(value) for option, value in wanted if option.value != value]
+    def __init__(self, changes: list[AbstractContextManager]) -> None:
+        self._changes = changes
 
     def __enter__(self) -> None:
         for change in self._changes:

@@ -46,7 +46,7 @@ class Single:
     """The compiled passes for one dataset of some shapes. Each is compiled when first needed."""
 
     def __init__(self, description: Description, shapes: tuple[Any, State], device: Any) -> None:
-        self._description, self._device = description, device
+        self.description, self._device = description, device
         self._data, self._dtype = shapes[0], shapes[1].params.dtype
         self._state = _Packing(shapes[1])
         self._reports: dict[int, _Packing] = {}
@@ -76,13 +76,13 @@ class Single:
 
     def _compile(self, which: int) -> Kernel:
         def guess(data: Any, state: State) -> State:
-            return Advance(Pass.GUESS, self._description)(data, state)[0]
+            return Advance(Pass.GUESS, self.description)(data, state)[0]
 
         def step(data: Any, vector: jax.Array) -> jax.Array:
             state = self._state.unpack(vector)
             if which == self._after_guess:
                 state = lax.cond(state.next == Pass.GUESS, guess, lambda _, s: s, data, state)
-            after = Advance(Pass(which), self._description)(data, state)
+            after = Advance(Pass(which), self.description)(data, state)
             self._reports[which] = _Packing(after[1])
             return jnp.concatenate(jax.tree.leaves(after), axis=None, dtype=self._dtype)
 
@@ -93,7 +93,10 @@ class Single:
 def single_for(description: Description, data: Any, state: State, device: Any) -> Single:
     """The passes for any dataset whose arrays are like these."""
     leaves, structure = jax.tree.flatten((data, state))
-    return _single(description, structure, tuple((a.shape, a.dtype) for a in leaves), device)
+    single = _single(description, structure, tuple((a.shape, a.dtype) for a in leaves), device)
+    # A pass still to be compiled must call the functions that are known to be equal now.
+    single.description = description
+    return single
 
 
 @lru_cache(maxsize=256)

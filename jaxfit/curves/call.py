@@ -1,4 +1,4 @@
-"""From the arguments of `fit_curve` to estimates."""
+"""The job for a batch of curves."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -64,7 +64,7 @@ def curve_job(
         )
         shares &= parameters.fixed.ndim == 1 and not setting.started
         shares &= parameters.box is None or all(end.ndim == 1 for end in parameters.box)
-        setting = replace(setting, ascending=ascends(group.points, predictors), shared=shares)
+        setting = replace(setting, ascending=_ascends(group.points, predictors), shared=shares)
     description = CurveFit(setting, parameters.box is not None, search)
     y = datasets.arrays["y"]
     if (
@@ -89,7 +89,12 @@ def predictor_names(arrays: Mapping[str, Any]) -> tuple[str, ...]:
     return tuple(name for name in arrays if name not in ("y", "sigma", "weights"))
 
 
-def ascends(points: Mapping[str, Any], predictors: tuple[str, ...]) -> bool:
+def guesses_in_order(datasets: Datasets, parameters: Parameters) -> bool:
+    """Whether there is a start to be guessed, from an x that needs no sorting."""
+    return bool(parameters.missing) and _ascends(datasets.arrays, predictor_names(datasets.arrays))
+
+
+def _ascends(points: Mapping[str, Any], predictors: tuple[str, ...]) -> bool:
     """Whether x is known to need no sorting. For several, the caller's order is as good as any."""
     if len(predictors) > 1:
         return True

@@ -15,9 +15,10 @@ from jaxfit.curves.linear import centred_values
 from jaxfit.curves.model import Formula
 from jaxfit.expressions.graph import operations
 from jaxfit.expressions.program import Program, Traced
-from jaxfit.inputs.arrays import Ragged, is_traced, namespace, numbers_or_ragged
+from jaxfit.inputs.arrays import is_traced, namespace, numbers_or_ragged
 from jaxfit.inputs.dataset import rows_of
 from jaxfit.inputs.datasets import Datasets, Keys, label_arrays, read_datasets
+from jaxfit.inputs.ragged import Ragged
 
 _CHANGED = "the model function, or a value that it uses, has changed since the fit"
 

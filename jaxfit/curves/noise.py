@@ -22,11 +22,14 @@ _FEWEST_POINTS = 32
 _POINTS_PER_PARAMETER = 10
 # These are set so that normal noise fails one of the tests once or twice in a hundred times.
 _GAIN = 18
-"""The variances that a fit may explain. With one rate to choose, an optimum finds half as much."""
+"""The variances that a fit may explain."""
 _STRETCH = 12
 """Those that a step up or down for some stretch may explain, beyond the most that is usual."""
 _ALARM = 3.2
 """The standard deviations allowed to the likeness of neighbours, and to the weight of the tails."""
+# One rate has too little choice to find much in noise, so a sound fit's errors mean what they say.
+# It is given up only if it explains less than two standard errors.
+_GAIN_OF_ONE = 4
 # What these make of x rises and falls a few times only. A wave or a sawtooth can look like noise.
 _GENTLE = MOVES_VALUES | SUMS | {
     *("input", "mul", "div", "integer_pow", "pow", "square", "sqrt", "rsqrt", "abs", "max", "min"),
@@ -45,7 +48,7 @@ def shows_along_x(setting: Setting) -> bool:
     return program.pointwise and len(setting.predictors) == 1 and used - known <= _GENTLE
 
 
-def only_noise(curve: Curve, params: Array, converged: Array) -> Array:
+def only_noise(curve: Curve, params: Array, sound: Array) -> Array:
     """Whether neither this fit nor any stretch of the data stands out from the baseline."""
     outline, nonlinear = Outline(curve), len(curve.setting.structure.nonlinear)
     left, count = _beyond_baseline(outline, params), outline.count
@@ -55,7 +58,7 @@ def only_noise(curve: Curve, params: Array, converged: Array) -> Array:
     enough = count >= max(_FEWEST_POINTS, _POINTS_PER_PARAMETER * nonlinear)
     inexact = before > 1e4 * count * epsilon(left.dtype) ** 2
     # A fit that is worse than the baseline has more descending to do.
-    slight = (gain > -0.1) & (gain < jnp.where(converged & (nonlinear == 1), _GAIN / 2, _GAIN))
+    slight = (gain > -0.1) & (gain < jnp.where(sound & (nonlinear == 1), _GAIN_OF_ONE, _GAIN))
     return enough & inexact & slight & _is_white(outline, left)
 
 

@@ -149,11 +149,11 @@ class Squares(CurveProblem):
         (value,) = sums([self.loss(params, level)])
         return value + self.penalty.value(params) if self.penalty else value
 
-    def only_noise(self, params: Array, converged: Array) -> Array:
+    def only_noise(self, params: Array, sound: Array) -> Array:
         # The baseline knows nothing of correlated errors, or of what a penalty or optimiser finds.
         if self.penalty or self.optimise or self.curve.mixing is not None:
             return jnp.zeros((), bool)
-        return only_noise(self.curve, params, converged)
+        return only_noise(self.curve, params, sound)
 
     def penalise(self, penalty: Penalty) -> None:
         """The size of the errors still takes a spare point to estimate."""

@@ -1,4 +1,4 @@
-"""From the arguments of `fit_distribution` and `fit_likelihood` to jobs."""
+"""Reading and checking the arguments of `fit_distribution` and `fit_likelihood`."""
 
 import numbers as numeric
 from collections.abc import Mapping
@@ -15,9 +15,10 @@ from jaxfit.distributions.observations import HIGH, LOW, Intervals, Kinds
 from jaxfit.distributions.ranks import POSITIONS
 from jaxfit.distributions.setting import Setting
 from jaxfit.distributions.structure import Part, Structure
-from jaxfit.inputs.arrays import Ragged, check_mask, namespace
+from jaxfit.inputs.arrays import check_mask, namespace
 from jaxfit.inputs.datasets import Datasets, read_datasets
 from jaxfit.inputs.options import choose
+from jaxfit.inputs.ragged import Ragged
 from jaxfit.inputs.tables import Table
 
 

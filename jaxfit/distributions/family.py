@@ -117,7 +117,7 @@ class Family:
 
     def __getstate__(self) -> dict[str, Any]:
         # A built-in family travels by name, since its functions cannot be pickled.
-        return {"name": self.name} if self.identity == self.name else vars(self)
+        return {"name": self.name} if self.builtin else vars(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(BUILT_IN[state["name"]]) if len(state) == 1 else state)
@@ -142,6 +142,11 @@ class Family:
             for end, side in zip(self.support, (-math.inf, math.inf), strict=True)
         )
         return Support(f"values between {low:g} and {high:g}, both excluded", low, high)
+
+    @property
+    def builtin(self) -> bool:
+        """Whether this is one of jaxfit's own, unchanged."""
+        return self.identity == self.name
 
     @property
     def trials(self) -> str | None:

@@ -18,8 +18,9 @@ from jaxfit.distributions.setting import Setting
 from jaxfit.distributions.structure import Part, Structure
 from jaxfit.distributions.terms import Term
 from jaxfit.expressions.program import Program, Traced
-from jaxfit.inputs.arrays import Ragged, namespace, numbers
+from jaxfit.inputs.arrays import namespace, numbers
 from jaxfit.inputs.dataset import filled, present
+from jaxfit.inputs.ragged import Ragged
 from jaxfit.inputs.tables import Table
 from jaxfit.solver.status import Status
 from jaxfit.special.normal import Tails
@@ -89,7 +90,7 @@ class FittedSample:
         if any(not part.slots for part in structure.parts):
             if trials is None:
                 raise ValueError("give trials= for the new rows too; trials=1 gives the chance p")
-            points["trials"] = numbers(table.lookup(trials), "trials")
+            points["trials"] = numbers(table.lookup(trials, "trials"), "trials")
         return {name: array for name, array in points.items() if name}
 
     def loglik(self, points: Points, values: Array, consts: tuple) -> Array:

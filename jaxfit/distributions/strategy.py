@@ -25,7 +25,7 @@ _ON_RANKS = ("lmoments", "spacings", "probability_plot", "cdf")
 def on_host(description: SampleFit, points: dict[str, Any]) -> bool:
     """Whether NumPy has any part in the fit of such samples."""
     setting, family = description.setting, description.setting.structure.family
-    closed = description.problem is ClosedForm and family.identity == family.name
+    closed = description.problem is ClosedForm and family.builtin
     return (closed or setting.method in _ON_RANKS) and is_bare(points)
 
 

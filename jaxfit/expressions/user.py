@@ -3,7 +3,7 @@
 import dis
 import pickle
 import traceback
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from types import CodeType
 from typing import Any
@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import errors
 
+from jaxfit.batch.slots import slots
 from jaxfit.expressions.bridge import UnsupportedError, call_bridged
 from jaxfit.expressions.copies import LIBRARIES
 from jaxfit.expressions.program import Program, Traced, trace
@@ -49,6 +50,8 @@ _ADVICE: dict[type[Exception], str] = {
 # The points at which a pointwise function is compared with its trace.
 _CHECKED = 64
 _TYPE_TESTS = ("isinstance", "type", "isscalar")
+# The trace that goes with each tape.
+_known = slots(256)
 
 
 class UserFunction:
@@ -128,12 +131,6 @@ def trace_user(
         if known is not None and tape and traced.program.pointwise and record().key == tape.key:
             known.append(traced)
     return traced
-
-
-@lru_cache(maxsize=256)
-def _known(*key: Hashable) -> list[Traced]:
-    """A place for the trace that goes with a tape."""
-    return []
 
 
 def _check(function: Callable, params: int, length: int, example: Example, traced: Traced) -> None:

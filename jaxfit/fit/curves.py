@@ -79,7 +79,7 @@ def fit_curve(
         stderr: "hessian" or "sandwich", in place of the errors usual for the loss.
         search: True to search for a better optimum even after a good fit, False never to search.
         penalty: A function of the dict of parameters, whose value is added to the objective.
-        solver: An optax optimiser, or a `Solver`, to descend in place of Newton's method.
+        solver: An optax optimiser, or a `Solver`, to descend before Newton's method.
         dtype: "float64" (the default) or "float32".
         progress: Whether to show a progress bar. By default, for long work that a person watches.
     """
@@ -103,7 +103,7 @@ def fit_curve(
         pilot = gentle.solve(tuning, dtype, progress).estimates.values
         start = dict(zip(formula.names, namespace(pilot).moveaxis(pilot, -1, 0), strict=True))
         request = request._replace(start=start, search=None if search else search)
-    return finish(*request.solve(tuning, dtype, progress), extras, data)
+    return finish(*request.solve(tuning, dtype, progress), extras, table=data)
 
 
 def _as_written(model: ModelLike, x: Any, column: str | None) -> Any:

@@ -19,9 +19,9 @@ def finish(
     datasets: Datasets,
     parameters: Parameters,
     extras: ByName = None,
-    table: Table | None = None,
+    *,
+    table: Table,
 ) -> Fit:
-    table = table or Table(None)
     bounds = parameters.box._asdict() if parameters.box else {}
     kept = keep(datasets, {**bounds, **(extras or {})})
     legend = replace(table.legend, whole=datasets.shape) if datasets.shape else table.legend

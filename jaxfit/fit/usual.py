@@ -1,25 +1,26 @@
-"""The commonest call in a loop: a model given as text, one x and one y, and no other option.
+"""The commonest call in a loop: a model given as text, one x and one y.
 
-Text cannot change between calls, so all but the numbers is taken from an earlier one.
+It may have starts, bounds and fixed values, but no other option. Text cannot change between calls,
+so all but the numbers is taken from an earlier one.
 """
 
-from collections.abc import Hashable
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from jaxfit.batch.settings import precision
+from jaxfit.batch.slots import slots
 from jaxfit.batch.tiles import devices
-from jaxfit.curves.call import ascends
+from jaxfit.curves.call import guesses_in_order
 from jaxfit.curves.model import resolve
 from jaxfit.curves.options import USUAL
 from jaxfit.fit.request import Request, Solved
-from jaxfit.inference.kind import Kind
-from jaxfit.inference.small import Ready, ready_for
+from jaxfit.inference.small import ready_for
 from jaxfit.inputs.arrays import are_numbers, is_plain
 from jaxfit.inputs.datasets import Datasets
 from jaxfit.inputs.parameters import read_parameters
+
+_slot = slots(256)
 
 
 def solve_usual(model: Any, x: Any, y: Any, start: Any, bounds: Any, fixed: Any) -> Solved | None:
@@ -30,8 +31,7 @@ def solve_usual(model: Any, x: Any, y: Any, start: Any, bounds: Any, fixed: Any)
     formula = resolve(model, None, start, fixed)
     datasets = Datasets({"x": x, "y": y}, (), np.array(len(y)))
     given = read_parameters(formula.names, (), start, bounds, fixed, formula.limits)
-    order = given.missing and ascends(datasets.arrays, ("x",))
-    slot = _slot(model, len(y), given.form, order, devices(0)[0])
+    slot = _slot(model, len(y), given.form, guesses_in_order(datasets, given), devices(0)[0])
     with precision(float):
         if slot:
             ready, kind, consts = slot[0]
@@ -42,8 +42,3 @@ def solve_usual(model: Any, x: Any, y: Any, start: Any, bounds: Any, fixed: Any)
         if first := ready_for(request.task(), traced, np.dtype(float)):
             slot.append((first, solved.kind, traced.consts))
         return solved
-
-
-@lru_cache(maxsize=256)
-def _slot(*key: Hashable) -> list[tuple[Ready, Kind, tuple]]:
-    return []

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxfit.batch.job import Job
-from jaxfit.curves.call import ascends, curve_job, predictor_names
+from jaxfit.curves.call import curve_job, guesses_in_order
 from jaxfit.curves.fitted import FittedCurve
 from jaxfit.curves.model import Formula
 from jaxfit.curves.options import Noise
@@ -145,9 +145,8 @@ def curve_task(
     job = partial(curve_job, formula, noise, search, datasets, parameters, extras)
 
     def key() -> Hashable:
-        # Only a guess depends on the order of x.
-        order = parameters.missing and ascends(datasets.arrays, predictor_names(datasets.arrays))
-        return formula.builtin, noise.bare(), search, tuple(extras), order
+        in_order = guesses_in_order(datasets, parameters)
+        return formula.builtin, noise.bare(), search, tuple(extras), in_order
 
     paddable = "covariance" not in extras
     return Task(datasets, parameters, trace, job, run_curves, extras, paddable, key=key)
@@ -166,7 +165,9 @@ def sample_task(
         return replace(made, effort=description.effort)
 
     def key() -> Hashable:
-        return None if on_host(description, datasets.arrays) else description
+        # An equal family from an earlier call may refer to values that have changed since.
+        remembered = setting.structure.family.builtin and not on_host(description, datasets.arrays)
+        return description if remembered else None
 
     return Task(datasets, parameters, None, job, run_samples, key=key)
 

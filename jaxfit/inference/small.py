@@ -3,8 +3,6 @@
 Making and scheduling a job take longer than such a fit, so the job is remembered.
 """
 
-from collections.abc import Hashable
-from functools import lru_cache
 from typing import Any
 
 import jax
@@ -13,6 +11,7 @@ import numpy as np
 from jaxfit.batch.job import Job, first_state
 from jaxfit.batch.rows import only_row
 from jaxfit.batch.single import single_for
+from jaxfit.batch.slots import slots
 from jaxfit.batch.tiles import devices
 from jaxfit.expressions.program import Traced
 from jaxfit.inference.estimates import Estimates, collect
@@ -24,6 +23,7 @@ from jaxfit.solver.local import Box
 from jaxfit.solver.status import Status
 
 _LONGEST = 1 << 14
+_slot = slots(64)
 
 
 class Ready:
@@ -40,20 +40,23 @@ class Ready:
         self, datasets: Datasets, given: Parameters, consts: tuple, extras: dict
     ) -> Estimates | None:
         """The estimates, or None to leave it to the general way to refuse these data."""
-        points, length, own = {}, datasets.longest, self._own
+        points, length, flat = {}, datasets.longest, self._flat
         for name, array in datasets.arrays.items():
             points[name] = self._blank.copy()
             points[name][:length] = array
-        start, box, vector = own(given.start), given.box, self._state.copy()
-        vector[: len(start)] = start
-        extras = {name: own(array) for name, array in extras.items()}
-        data = Dataset(points, start, box and Box(*map(own, box)), own(given.fixed), consts, extras)
-        state, report = self._single.run(data, vector)
+        start, box, packed = flat(given.start), given.box, self._state.copy()
+        packed[: len(start)] = start
+        extras = {name: flat(array) for name, array in extras.items()}
+        # What `make_job` would make of them.
+        data = Dataset(
+            points, start, box and Box(*map(flat, box)), flat(given.fixed), consts, extras
+        )
+        state, report = self._single.run(data, packed)
         if state.status.item() >= Status.TOO_FEW_POINTS:
             return None
         return collect([(None, state, report)], datasets.shape, given)
 
-    def _own(self, array: Any) -> Any:
+    def _flat(self, array: Any) -> Any:
         return np.asarray(array, self._dtype).ravel()
 
 
@@ -71,8 +74,3 @@ def ready_for(task: Task, traced: Traced | None, dtype: np.dtype) -> Ready | Non
         ((_, job),) = jobs(task, traced, dtype)
         slot.append(Ready(job, device))
     return slot[0]
-
-
-@lru_cache(maxsize=64)
-def _slot(*key: Hashable) -> list[Ready]:
-    return []

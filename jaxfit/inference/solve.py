@@ -136,7 +136,10 @@ def _refusal(task: Task, job: Job, estimates: Estimates) -> str:
         if len(missing)
         else ""
     )
-    curves = " A curve needs one point more than it has parameters, unless absolute_sigma=True."
+    curves = (
+        " A curve needs one point more than it has parameters, unless absolute_sigma=True or "
+        'errors="poisson".'
+    )
     return (
         f"too few observations: {length - len(missing)}{left_out} for {free} free parameters. "
         f"Give more data or fix some parameters.{curves if 'y' in points else ''}"

@@ -33,13 +33,13 @@ def is_plain(value: Any) -> bool:
 
 
 def are_numbers(values: Iterable[Any], or_arrays: bool = False) -> bool:
-    """Whether there are only `NUMBERS` here, or dicts and tuples of them."""
+    """Whether there are only `NUMBERS` here, or dicts and pairs of them."""
     for value in values:
         kind = type(value)
         if kind in NUMBERS or (or_arrays and is_plain(value)):
             continue
-        parts = value.values() if kind is dict else value
-        if kind not in (dict, tuple) or not are_numbers(parts, or_arrays):
+        nests = kind is dict or (kind in (tuple, list) and len(value) == 2)
+        if not (nests and are_numbers(value.values() if kind is dict else value, or_arrays)):
             return False
     return True
 

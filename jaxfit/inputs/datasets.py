@@ -12,13 +12,13 @@ import numpy as np
 
 from jaxfit.batch.rows import Rows, bucket, pad
 from jaxfit.inputs.arrays import (
-    Ragged,
     broadcasts_to,
     is_plain,
     is_traced,
     namespace,
     numbers_or_ragged,
 )
+from jaxfit.inputs.ragged import Ragged
 
 # A ragged batch is padded a piece at a time, each of about this many observations.
 _PIECE = 1 << 23

@@ -4,12 +4,13 @@ import inspect
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
+from jaxfit.batch.slots import slots
 from jaxfit.inputs.arrays import NUMBERS, are_numbers, broadcasts_to, namespace, numbers
 from jaxfit.inputs.options import not_among
 from jaxfit.inputs.trees import Tree
@@ -17,6 +18,7 @@ from jaxfit.solver.local import Box
 
 ByName = Mapping[str, Any] | None
 _OPEN = -np.inf, np.inf
+_slot = slots(64)
 
 
 @dataclass(frozen=True)
@@ -124,18 +126,13 @@ def read_parameters(
         return _read(*arguments)
     # Reading takes as long as a small fit, and in a loop mostly the start values alone change.
     named = tuple((name, value is None) for name, value in given.items())
-    if not (slot := _slot(names, named, repr((bounds, fixed, limits)))):
+    if not (slot := _slot(names, shape, named, repr((bounds, fixed, limits)))):
         slot.append(_read(*arguments))
     found = slot[0]
     values = np.array([given.get(names[index]) for index in found.layout.free], float)
     if found.box and np.count_nonzero((values < found.box.lower) | (values > found.box.upper)):
         return _read(*arguments)
     return Parameters(found.layout, values, *found[2:])
-
-
-@lru_cache(maxsize=64)
-def _slot(*key: Hashable) -> list[Parameters]:
-    return []
 
 
 def _read(
@@ -172,12 +169,12 @@ def _read(
     if not free:
         raise ValueError("every parameter is fixed, so there is nothing to fit")
     owners = [(n, own) for n in names for own in (forms[n].names if n in forms else [n])]
-    slots = tuple(index for index, (name, _) in enumerate(owners) if name not in fixed)
+    places = tuple(index for index, (name, _) in enumerate(owners) if name not in fixed)
     bounded = free if ranges.keys() & free else []
     ends = [ranges.get(n) or [read(end, "bounds", n) for end in _OPEN] for n in bounded]
     starts = [start[name] if name in start else read(np.nan, "start", name) for name in free]
     return Parameters(
-        Layout(tuple(own for _, own in owners), slots, tuple(trees) if forms else ()),
+        Layout(tuple(own for _, own in owners), places, tuple(trees) if forms else ()),
         _stack(starts),
         Box(*map(_stack, zip(*ends, strict=True))) if bounded else None,
         _stack([fixed[name] for name in names if name in fixed]),

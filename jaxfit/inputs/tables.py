@@ -76,7 +76,7 @@ class Table:
         """Likewise, for an argument that has one value for each dataset."""
         return self._constant(value, name) if isinstance(value, str) and self._given else value
 
-    def lookup(self, value: Any, name: str = "the argument") -> Any:
+    def lookup(self, value: Any, name: str) -> Any:
         """The numbers of a column, or of anything else with a value for each observation."""
         return self.per_point(self.find(value, name), name)
 

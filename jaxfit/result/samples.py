@@ -15,9 +15,10 @@ from jaxfit.inference.frequencies import Frequencies, frequencies
 from jaxfit.inference.kde import kernel_density
 from jaxfit.inference.pvalues import bootstrap_pvalues, statistic_names
 from jaxfit.inference.surface import loglik_at
-from jaxfit.inputs.arrays import Ragged, namespace, numbers
+from jaxfit.inputs.arrays import namespace, numbers
 from jaxfit.inputs.mapping import map_datasets
 from jaxfit.inputs.options import choose, entropy_of, uniforms
+from jaxfit.inputs.ragged import Ragged
 from jaxfit.result.base import Estimated
 from jaxfit.result.points import on_axes
 

@@ -45,7 +45,8 @@ class UncertainResult(Estimated, Derived):
             seed: A whole number, a NumPy generator or a JAX key, which may be traced.
             kind: "case" (the default for samples), "parametric", "residual", "wild" or "block".
                 For curves the default is "wild" from 50 points up and "residual" below, but
-                "parametric" for counts or a covariance, and "case" for a quantile.
+                "parametric" for counts or a covariance, and "case" for the absolute and
+                quantile losses.
             block: The length of the runs of kind="block". By default the cube root of the size.
         """
         progress = choose("progress", progress, (None, False, True))

@@ -76,7 +76,8 @@ def fast(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
 
 def sift(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
     """End a failed or doubted fit if its data are mere noise, which determines no parameter."""
-    noise = problem.only_noise(state.params, state.status <= Status.AT_BOUND)
+    sound = (state.status <= Status.AT_BOUND) | (state.resume == Pass.FAST)
+    noise = problem.only_noise(state.params, sound)
     return state._replace(
         status=jnp.where(noise, Status.UNIDENTIFIED, state.status),
         noise=noise,

@@ -178,8 +178,11 @@ class Problem(ABC):
         """Whether a descent from here is in doubt, wherever it ends."""
         return False
 
-    def only_noise(self, params: Array, converged: Array) -> Array:
-        """Whether the data show nothing that a longer descent or a search could fit."""
+    def only_noise(self, params: Array, sound: Array) -> Array:
+        """Whether the data show nothing that a longer descent or a search could fit.
+
+        A `sound` fit has converged, or is still on its way.
+        """
         raise NotImplementedError
 
     def untidy(self, params: Array) -> Array:

@@ -1,5 +1,6 @@
 """Single fits in a loop, each of which reuses what it can of the call before."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -186,3 +187,19 @@ def test_a_batch_of_one_keeps_its_axes():
     assert_close(batch[0, 0].params, alone.params)
     with pytest.warns(jf.FitWarning):
         assert not jf.fit_curve(PEAK, X, X[None] * np.nan, start=START).ok
+
+
+def test_values_for_each_dataset_are_checked_against_each_batch():
+    y, fixed = 2 * X + np.cos(X), {"B": (0.0, 1.0)}
+    assert jf.fit_curve("linear", X, [y, y], fixed=fixed).ok.all()
+    with pytest.raises(ValueError, match=r"fixed\['B'\] has shape \(2,\)"):
+        jf.fit_curve("linear", X, y, fixed=fixed)
+
+
+def test_the_precision_holds_if_the_global_setting_changes_meanwhile():
+    def model(x, a):
+        jax.config.update("jax_enable_x64", False)
+        return a * np.cos(x)
+
+    jax.config.update("jax_enable_x64", True)
+    assert jf.fit_curve(model, X, peaks()).cov.dtype == np.float64

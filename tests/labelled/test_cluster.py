@@ -49,6 +49,7 @@ def seen_by(client):
 
 # distributed leaves some of its sockets and coroutines to the collector when a worker dies.
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.exhaustive
 def test_a_run_survives_the_loss_of_a_worker(tmp_path):
     def model(x, a, mu, s, c):
         return a * jax.numpy.exp(-((x - mu) ** 2) / (2 * s**2)) + c

@@ -366,3 +366,13 @@ def test_keys_that_are_objects_stay_so():
     frame = lines(shuffle=False).astype({"id": object})
     found = jf.fit_distribution("normal", "v", data=frame, by="id").to_frame()
     assert found["id"].dtype == object
+
+
+def test_groups_of_traced_values():
+    keys, x = np.tile([7, 3], 10), np.arange(20.0)
+
+    def slopes(y):
+        table = {"key": keys, "x": x, "y": y}
+        return jf.fit_curve("proportional", "x", "y", data=table, by="key").params["A"]
+
+    assert_allclose(jax.jit(slopes)(keys * x + 1e-3 * np.cos(x)), [7, 3], 1e-3)

@@ -47,6 +47,7 @@ def assert_differences_agree(fit, *arrays, forward=False, rtol=1e-5):
     return slopes
 
 
+@pytest.mark.exhaustive
 def test_a_batch_of_curves_in_every_input_with_bounds_and_failures():
     y = peaks(5)
     y[0, 7], y[1], y[2], y[3, 0] = np.nan, np.nan, 0.0, np.inf
