@@ -63,7 +63,23 @@ def fits(case, y, starts):
     ]
 
 
+def faint_peaks():
+    """The share of real peaks that are given up, by how far they stand above the noise."""
+    case, rng, count = CASES["Gaussian peak"], np.random.default_rng(2), 4000
+    centres, widths = (rng.uniform(*ends, (count, 1)) for ends in ((-3, 3), (0.5, 1.5)))
+    shapes = case.function(case.x, 1, centres, widths, 0)
+    shapes /= shapes.std(axis=1, keepdims=True) * len(case.x) ** 0.5
+    header("standard errors", "built-in", "expression")
+    for height in 0, 3, 4, 5, 6, 7, 8:
+        y = 1 + height * shapes + rng.standard_normal(shapes.shape)
+        found = (jf.fit_curve(model, case.x, y) for model in (case.builtin, case.expression))
+        row(height, *(f"{np.mean(fit.status == jf.Status.UNIDENTIFIED):.1%}" for fit in found))
+    print()
+
+
 def main(*names):
+    if not names or "faint" in names:
+        faint_peaks()
     header("model", "trouble", "with starts", "built-in", "expression", "ok", "first call")
     for name, hard in ("Gaussian peak", hard_peaks), ("decay with offset", hard_decays):
         case = CASES[name]

@@ -88,6 +88,8 @@ def test_a_batch_without_starts_tells_noise_from_peaks_as_single_fits_do(share):
         alone = [jf.fit_curve(PEAK, X, row).status for row in y[::20]]
     noise = fit[heights[:, 0] == 0]
     assert np.mean(noise.status == jf.Status.UNIDENTIFIED) > 0.95
-    assert np.isnan(noise[~noise.ok].cov).all()
+    # The few that fail a test of noise end on a spike, beside a baseline that has its error.
+    assert np.mean(np.isnan(noise.stderr["c"])) > 0.95
+    assert np.isnan(noise[~noise.ok].stderr["s"]).all()
     assert fit.ok[heights[:, 0] > 0].all()
     assert np.mean(fit.status[::20] == alone) > 0.9
