@@ -81,9 +81,11 @@ def run_chunks(
         store(chosen, jax.tree.map(lambda out: np.asarray(out)[: len(part)], outputs))
 
     workers = _cpu_threads(len(rows) * row_bytes) if cpu else _FEEDERS * len(places)
-    # Rows that have been picked out differ in their work, which more chunks share out better.
-    chunks = max(workers, len(places)) * (1 if isinstance(rows, range) else 4)
-    size = tile * min(tiles, -(-len(rows) // (tile * chunks)))
+    share = -(-len(rows) // (tile * max(workers, len(places))))
+    if not isinstance(rows, range):
+        # Rows that have been picked out differ in their work, which shorter chunks even out.
+        share = min(share, max(share // 4, 4))
+    size = tile * min(tiles, share)
     parts = [rows[first : first + size] for first in range(0, len(rows), size)]
     with kernel.turn:
         in_parallel(run, list(zip(parts, cycle(places))), workers if kernel.concurrent else 1)
