@@ -19,6 +19,7 @@ from jaxfit.curves.symmetry import Symmetry
 from jaxfit.inputs.dataset import Dataset
 from jaxfit.solver.local import Box, clip
 from jaxfit.solver.problem import Problem
+from jaxfit.solver.sums import sums
 
 # A search fits its candidates to this many of the points at most.
 _SEARCH_POINTS = 1024
@@ -113,7 +114,10 @@ class CurveProblem(Problem):
         if "exemplars" not in self.curve.data.extras:
             return False
         projection = Projection(Outline(self.curve), self.structure, self.box)
-        squares = projection.solve(origin[projection.nonlinear])[1]
+        if self.setting.started or self.setting.errors != "additive":
+            # Only what was borrowed is judged, not a given height or a lift above zero.
+            origin = projection.solve(origin[projection.nonlinear])[0]
+        (squares,) = sums([projection.residuals(origin) ** 2])
         return ~is_near(projection.outline, squares) & self._lacks_start
 
     @property
