@@ -18,7 +18,7 @@ from jaxfit.solver.sums import once
 Expand = Callable[[Array, Array | None], Any]
 """Builds a `Local` at some parameters, given the `Level.scale` of the point before."""
 
-_FIRST_DAMPING = 1e-3
+FIRST_DAMPING = 1e-3
 # The damping remembers a curvature that has fallen, so that a parameter cannot leap away along
 # a plateau. It forgets by this factor an iteration, so that it cannot freeze one either.
 _MEMORY = 0.7
@@ -33,6 +33,7 @@ class End(NamedTuple):
     local: Any
     iterations: Array
     converged: Array
+    damping: Array | float = FIRST_DAMPING
 
 
 class _State(NamedTuple):
@@ -53,7 +54,13 @@ def tolerance(dtype: Any) -> float:
     return 1e-10 if dtype == jnp.float64 else 1e-4
 
 
-def minimize(expand: Expand, start: Array, box: Box | None, limit: int | Array) -> End:
+def minimize(
+    expand: Expand,
+    start: Array,
+    box: Box | None,
+    limit: int | Array,
+    first_damping: Array | float = FIRST_DAMPING,
+) -> End:
     """Descend from `start`, with one pass over the data for each of at most `limit` iterations."""
     # The shapes of the model are needed before the loop; jit lets both uses share one trace.
     expand = jax.jit(expand)
@@ -77,7 +84,7 @@ def minimize(expand: Expand, start: Array, box: Box | None, limit: int | Array) 
         there, here = (state.step.target, trial), (state.params, state.local)
         params, local = _choose(accepted, there, here)
         origin, model = _choose(accepted | detour, there, here)
-        damping = jnp.where(first, _FIRST_DAMPING, _next_damping(state, fall, accepted, trusted))
+        damping = jnp.where(first, first_damping, _next_damping(state, fall, accepted, trusted))
         metric = jnp.where(accepted, jnp.maximum(local.norms, _MEMORY * state.metric), state.metric)
         damping, metric = once((damping, metric))
         ridge = jnp.sqrt(jnp.where(detour, 5 * damping, damping)) * metric
@@ -104,7 +111,7 @@ def minimize(expand: Expand, start: Array, box: Box | None, limit: int | Array) 
     end = lax.while_loop(
         lambda state: anyone(running(state)), iterate, _initial(expand, clip(start, box))
     )
-    return End(end.params, end.local, end.iterations, end.converged)
+    return End(end.params, end.local, end.iterations, end.converged, end.damping)
 
 
 @jax.custom_batching.custom_vmap

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxfit.solver.linalg import epsilon
 from jaxfit.solver.local import Box, clip
-from jaxfit.solver.newton import anyone, minimize, resolution, tolerance
+from jaxfit.solver.newton import FIRST_DAMPING, anyone, minimize, resolution, tolerance
 from jaxfit.solver.problem import Problem
 
 _ROUNDS, _ITERATIONS = 3, 20
@@ -24,6 +24,7 @@ class _Profile(NamedTuple):
     slack: Array
     norms: Array
     finished: Array
+    damping: Array
 
 
 def runs_away(problem: Problem, params: Array, origin: Array, weak: Array) -> Array:
@@ -42,30 +43,33 @@ def runs_away(problem: Problem, params: Array, origin: Array, weak: Array) -> Ar
     starts = clip(params + moves, box)
     open_ahead = (starts[3] == params + moves[3]).all()
 
-    def profile(start: Array) -> _Profile:
+    def profile(start: Array, damping: Array) -> _Profile:
         held = Box(jnp.where(farthest, start, box.lower), jnp.where(farthest, start, box.upper))
-        end = minimize(problem.factor, start, held, _ITERATIONS)
+        end = minimize(problem.factor, start, held, _ITERATIONS, damping)
         level = end.local.level
         slack = resolution(end.local, end.params) + 100 * tolerance(params.dtype) * level.unit
         finished = end.converged | (end.iterations < _ITERATIONS)
-        return _Profile(end.params, level.value, slack, end.local.norms, finished)
+        # A weak direction moves only once the damping is down, which can take more than a round.
+        damping = jnp.where(finished, FIRST_DAMPING, jnp.minimum(end.damping, FIRST_DAMPING))
+        return _Profile(end.params, level.value, slack, end.local.norms, finished, damping)
 
     def descend(state: tuple) -> tuple:
-        starts, before, known, rounds = state
-        found = jax.vmap(profile)(starts)
+        begun, before, known, rounds = state
+        found = jax.vmap(profile)(*begun)
         endless = _is_endless(found, open_ahead)
         # A point ahead that is no worse already can only get better.
         clear = found.finished.all() | (endless & found.finished[:2].all())
-        return found.params, jnp.where(known, before, endless), known | clear, rounds + 1
+        verdict = jnp.where(known, before, endless)
+        return (found.params, found.damping), verdict, known | clear, rounds + 1
 
     no = jnp.zeros((), bool)
-    first = starts, no, no, 0
+    first = (starts, jnp.full(len(starts), FIRST_DAMPING, params.dtype)), no, no, 0
     return lax.while_loop(lambda s: anyone(~s[2]) & (s[3] < _ROUNDS), descend, first)[1]
 
 
 def _is_endless(found: _Profile, open_ahead: Array) -> Array:
     """Judge the profile here, behind, and at the two points ahead."""
-    _, values, slack, norms, _ = found
+    values, slack, norms = found.value, found.slack, found.norms
     worse = ~(values - values[0] <= slack + slack[0])
     # A density that collapses onto a point has no way ahead, but its curvature gives it away.
     collapsed = (norms[0] * epsilon(values.dtype) ** 0.5 > norms[1]).any()

@@ -78,9 +78,9 @@ def test_a_predictor_far_from_zero_is_not_collinear_but_a_product_is():
     assert np.isnan([fit.stderr["u"], fit.stderr["v"]]).all()
 
     # A ridge that is as weak as a sound direction is not mistaken for it, whatever the noise.
-    shifts = 10.0 ** np.linspace(0, 9, 60)
-    observations = {"x": X + shifts[:, None], "y": y + RNG.normal(size=(60, 64)), "z": z}
-    with pytest.warns(jf.FitWarning, match="60 UNIDENTIFIED"):
+    shifts = 10.0 ** np.linspace(0, 9, 600)
+    observations = {"x": X + shifts[:, None], "y": y + RNG.normal(size=(600, 64)), "z": z}
+    with pytest.warns(jf.FitWarning, match="600 UNIDENTIFIED"):
         jf.fit_likelihood(loglik, observations, start=start | {"a": -1.9 * shifts})
 
 
