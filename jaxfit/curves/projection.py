@@ -5,14 +5,18 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxfit.curves.outline import Outline
 from jaxfit.curves.structure import Structure
 from jaxfit.expressions.elementary import log
 from jaxfit.solver.linalg import eliminate, epsilon, reciprocal
 from jaxfit.solver.local import Box, Level, Quadratic, clip
-from jaxfit.solver.sums import gram, maxima, sums, total
+from jaxfit.solver.newton import anyone
+from jaxfit.solver.sums import gram, maxima, sums, symmetric, total
+
+# Roundings added to the diagonal, so that columns which depend on each other can be solved for.
+_RIDGE = 32
 
 
 class Projection:
@@ -125,33 +129,45 @@ class Projection:
         # exp(k x) in calendar years has a square that overflows.
         shrink = reciprocal(jnp.stack(maxima([jnp.abs(column) for column in columns])))
         columns = [column * factor for column, factor in zip(columns, shrink, strict=True)]
-        linear, _, free = self._coefficients(gram([*columns, target]), shrink)
+        linear, free = self._coefficients(gram([*columns, target]), shrink)
         # On a high baseline, the sum that the normal equations give has lost every digit.
         left = target - sum(map(jnp.multiply, columns, linear * reciprocal(shrink)))
         return linear, sums([left**2])[0], free, columns
 
     def _screen_shared(self, candidates: Array) -> Array:
+        """Each inner product is an array over the candidates, so the rest is one loop over them."""
         offsets, columns = jax.vmap(self._basis)(candidates)
-        basis = jnp.stack([*columns, offsets], axis=1)
-        undefined = ~jnp.isfinite(basis).all(axis=1)
-        basis = jnp.where(undefined[:, None], 0, basis)
-        shrink = reciprocal(jnp.abs(basis[:, :-1]).max(axis=-1))
-        basis = basis * jnp.pad(shrink, ((0, 0), (0, 1)), constant_values=1)[..., None]
-        weights = self.outline.root**2
-        rows, cols = np.tril_indices(self._size + 1)
-        place = np.zeros((self._size + 1,) * 2, int)
-        place[rows, cols] = place[cols, rows] = range(len(rows))
-        squares = ((basis[:, rows] * basis[:, cols]) @ weights)[:, place]
-        with_y = basis @ (weights * self.y)
-        # Turn the last row and column from those of the offset into those of y - offset.
-        edge = with_y - squares[:, -1]
-        edge = edge.at[:, -1].set((weights * self.y**2).sum() - with_y[:, -1] - edge[:, -1])
-        products = squares.at[:, -1].set(edge).at[:, :, -1].set(edge)
-        found = jax.vmap(self._coefficients)(products, shrink)[1] if self._size else edge[:, 0]
-        return jnp.where(undefined.astype(weights.dtype) @ weights > 0, jnp.inf, found)
+        undefined = ~jnp.isfinite(jnp.stack([*columns, offsets])).all(axis=0)
+        offsets, *columns = (jnp.where(undefined, 0, each) for each in (offsets, *columns))
+        shrink = [reciprocal(jnp.abs(column).max(axis=1)) for column in columns]
+        columns = [column * factor[:, None] for column, factor in zip(columns, shrink, strict=True)]
+        weights, y = self.outline.root**2, self.y
+        rows = [[(a * b) @ weights for b in columns[: i + 1]] for i, a in enumerate(columns)]
+        energy = jnp.broadcast_to(sums([weights * y**2])[0], len(candidates))
+        with_y = [*(column @ (weights * y) for column in columns), energy]
 
-    def _coefficients(self, products: Array, shrink: Array) -> tuple[Array, Array, Array | None]:
-        """Solve the normal equations within the bounds: (parameters, sum of squares, free ones)."""
+        def with_what_is_left(with_y: list[Array]) -> list[Array]:
+            """Those with y less the offset."""
+            less = [(column * offsets) @ weights for column in columns]
+            own = 2 * offsets @ (weights * y) - offsets**2 @ weights
+            less.append(jnp.where(undefined.astype(y.dtype) @ weights > 0, -jnp.inf, own))
+            return list(map(jnp.subtract, with_y, less))
+
+        # Most models have no part that a linear parameter does not multiply.
+        needed = anyone((offsets != 0).any() | undefined.any())
+        rows.append(lax.cond(needed, with_what_is_left, list, with_y))
+        if self._box is None or not self._size:
+            return _unexplained(rows)
+        return jax.vmap(self._unexplained_in_box)(rows, jnp.stack(shrink, axis=1))
+
+    def _unexplained_in_box(self, rows: list[list[Array]], shrink: Array) -> Array:
+        products = symmetric([entry for row in rows for entry in row])
+        scaled = self._coefficients(products, shrink)[0] * reciprocal(shrink)
+        fitted = total(self._ridged(products[:-1, :-1]) * scaled)
+        return products[-1, -1] - total(scaled * (2 * products[:-1, -1] - fitted))
+
+    def _coefficients(self, products: Array, shrink: Array) -> tuple[Array, Array | None]:
+        """Solve the normal equations within the bounds: the parameters, and which are free."""
         matrix, right, free = self._ridged(products[:-1, :-1]), products[:-1, -1], None
         scaled = eliminate(matrix, right[:, None])[0][:, 0]
         linear = clip(scaled * shrink, self._box)
@@ -162,8 +178,20 @@ class Projection:
                 held + eliminate(matrix, (right - total(matrix * held))[:, None], free)[0][:, 0]
             )
             linear = clip(jnp.where(free, scaled * shrink, linear), self._box)
-            scaled = linear * reciprocal(shrink)
-        return linear, products[-1, -1] - total(scaled * (2 * right - total(matrix * scaled))), free
+        return linear, free
 
     def _ridged(self, matrix: Array) -> Array:
-        return matrix * (1 + 32 * epsilon(matrix.dtype) * np.eye(self._size, dtype=matrix.dtype))
+        identity = np.eye(self._size, dtype=matrix.dtype)
+        return matrix * (1 + _RIDGE * epsilon(matrix.dtype) * identity)
+
+
+def _unexplained(rows: list[list[Array]]) -> Array:
+    """The sum of squares that a regression leaves, from the lower triangle of inner products."""
+    while len(rows) > 1:
+        (pivot,), *rest = rows
+        inverse = reciprocal(pivot * (1 + _RIDGE * epsilon(pivot.dtype)))
+        rows = [
+            [entry - row[0] * inverse * other[0] for entry, other in zip(row[1:], rest, strict=False)]
+            for row in rest
+        ]
+    return rows[0][0]
