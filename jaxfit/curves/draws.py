@@ -140,9 +140,9 @@ class Drawer:
             * self._step
             * (self._high - self._low)
         )
-        return jnp.where(
-            choices[3] < 0.75, spectral, _log_uniform(choices[1], 1, np.pi * self.outline.count)
-        )
+        # A few points at uneven x can tell apart waves far shorter than their mean spacing.
+        most = np.pi * jnp.maximum(self.outline.count, 32)
+        return jnp.where(choices[3] < 0.75, spectral, _log_uniform(choices[1], 0.2, most))
 
     def _blind(self, choices: Array) -> Array:
         """A value of the size of x, its inverse, y or one, for a parameter with no site."""

@@ -5,6 +5,7 @@ import numpy as np
 from jax import Array
 
 from jaxfit.curves.curve import Curve
+from jaxfit.curves.order import Order
 from jaxfit.solver.linalg import reciprocal
 from jaxfit.solver.sums import maxima, sums
 
@@ -15,7 +16,8 @@ class Outline:
     def __init__(self, curve: Curve, near: Array | None = None) -> None:
         """Counts are weighted by their own sizes, or better by the curve of parameters `near`."""
         self.curve, self.used, self.x = curve, curve.used, curve.inputs[0]
-        self._order = None if curve.setting.ascending else jnp.argsort(self.x)
+        self._order = Order(self.x, self.used, curve.setting.ascending)
+        self.sort, self.neighbours = self._order.sort, self._order.neighbours
         self.y = curve.y if curve.setting.loss == "squared" else self._despiked(curve.y)
         self.count, total = sums([self.used.astype(self.y.dtype), self.y])
         self.centred = curve.keep(self.y - total / self.count)
@@ -30,13 +32,6 @@ class Outline:
         self.root = root * reciprocal(maxima([jnp.abs(root * self.y)])[0] + (self.y == 0).all())
         """The roots of the weights, in units of the largest weighted value."""
 
-    def sort(self, vector: Array) -> Array:
-        """A vector of the points, in order of x."""
-        return vector if self._order is None else vector[self._order]
-
-    def unsort(self, vector: Array) -> Array:
-        return vector if self._order is None else jnp.empty_like(vector).at[self._order].set(vector)
-
     def span_of(self, vector: Array, among: Array | None = None) -> tuple[Array, Array]:
         """The least and the greatest value at the points that count."""
         among = self.used if among is None else among
@@ -45,17 +40,19 @@ class Outline:
         )
         return -low, high
 
-    def neighbours(self, vector: Array, offset: int) -> Array:
-        """Each point's neighbour `offset` places on in x, or itself where there is none."""
-        vector, used = self.sort(vector), self.sort(self.used)
-        ends = (max(-offset, 0), max(offset, 0))
-        window = slice(ends[1], ends[1] + len(vector))
-        shifted = jnp.where(jnp.pad(used, ends)[window], jnp.pad(vector, ends)[window], vector)
-        return self.unsort(shifted)
-
     def widths(self, x: Array) -> Array:
         """The stretch of an axis that each point stands for."""
         return self.curve.keep(self.neighbours(x, 1) - self.neighbours(x, -1)) / 2
+
+    def strides(self) -> Array:
+        """The steps to each next point, of which one skips what is missing in a regular way.
+
+        If only every third y is there, they are all one. A stray gap is a step of two or more.
+        """
+        steps = self._order.steps(self.y.dtype)
+        least, _ = self.span_of(steps, steps > 0)
+        multiples = jnp.round(steps / least)
+        return jnp.where((multiples * least == steps).all(), multiples, steps)
 
     def spectrum(self, signal: Array, fineness: int) -> tuple[Array, Array]:
         """The Fourier transform of a signal at any x, from the least on, and its frequency step.
@@ -64,8 +61,7 @@ class Outline:
         spacing, and is exact for even x. The step is at most a quarter of a cycle over the range.
         """
         low, high = self.span_of(self.x)
-        first, last = self.span_of(self.unsort(jnp.arange(len(signal), dtype=signal.dtype)))
-        spacing = (high - low) / (fineness * jnp.maximum(last - first, 1))
+        spacing = (high - low) / (fineness * jnp.maximum(sums([self.strides()])[0], 1))
         nodes = self.curve.keep(jnp.round((self.x - low) * reciprocal(spacing))).astype(jnp.int32)
         grid = jnp.zeros(4 * fineness * len(signal), signal.dtype).at[nodes].add(signal)
         return jnp.fft.rfft(grid), 2 * np.pi / (len(grid) * spacing)

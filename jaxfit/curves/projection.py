@@ -191,7 +191,10 @@ def _unexplained(rows: list[list[Array]]) -> Array:
         (pivot,), *rest = rows
         inverse = reciprocal(pivot * (1 + _RIDGE * epsilon(pivot.dtype)))
         rows = [
-            [entry - row[0] * inverse * other[0] for entry, other in zip(row[1:], rest, strict=False)]
+            [
+                entry - row[0] * inverse * other[0]
+                for entry, other in zip(row[1:], rest, strict=False)
+            ]
             for row in rest
         ]
     return rows[0][0]

@@ -2,9 +2,7 @@
 
 from dataclasses import replace
 
-import jax
-
-from jaxfit.inference.estimates import Estimates, any_failed
+from jaxfit.inference.estimates import Estimates
 from jaxfit.inference.kind import Kind
 from jaxfit.inputs.datasets import Datasets
 from jaxfit.inputs.keeping import keep
@@ -26,6 +24,5 @@ def finish(
     kept = keep(datasets, {**bounds, **(extras or {})})
     legend = replace(table.legend, whole=datasets.shape) if datasets.shape else table.legend
     fit = Fit(kind, estimates, kept, _labels=legend)
-    if not isinstance(estimates.status, jax.core.Tracer) and any_failed(estimates.status):
-        fit._warn_of_failures(4)
+    fit._warn_of_failures(4)
     return fit

@@ -149,7 +149,7 @@ def curve_task(
         return formula.builtin, noise.bare(), search, tuple(extras), in_order
 
     paddable = "covariance" not in extras
-    return Task(datasets, parameters, trace, job, run_curves, extras, paddable, key=key)
+    return Task(datasets, parameters, trace, job, key, run_curves, extras, paddable)
 
 
 def sample_task(
@@ -169,7 +169,7 @@ def sample_task(
         remembered = setting.structure.family.builtin and not on_host(description, datasets.arrays)
         return description if remembered else None
 
-    return Task(datasets, parameters, None, job, run_samples, key=key)
+    return Task(datasets, parameters, None, job, key, run_samples)
 
 
 def likelihood_task(
@@ -185,4 +185,4 @@ def likelihood_task(
         made = make_job(description, group, datasets.shape, parameters, traced.consts, dtype)
         return replace(made, effort=description.effort)
 
-    return Task(datasets, parameters, trace, job, key=lambda: (Likelihood, inputs))
+    return Task(datasets, parameters, trace, job, lambda: (Likelihood, inputs))

@@ -38,23 +38,22 @@ def solve(
     With the estimates come the user's function and the tuning, as they were traced for them.
     """
     choose("progress", progress, (None, False, True))
-    task = task._replace(tuning=tuning) if tuning else task
     datasets, plain_dtype = task.datasets, read_dtype(dtype)
     if not datasets.count:
         raise ValueError(f"there are no datasets to fit: the batch has shape {datasets.shape}")
     length, callers = max(datasets.longest, 1), jax.dtypes.canonicalize_dtype(float)
     if not is_traced(datasets.arrays, task.parameters, task.extras):
         with precision(plain_dtype):
-            traced, tuning = _trace_plainly(task, length, callers)
-            if not _closes_over_traced(traced, tuning):
-                task = task._replace(tuning=tuning) if tuning else task
-                return _solve_on_host(task, traced, plain_dtype, progress), traced, tuning
+            traced, tuned = _trace_plainly(task, tuning, length, callers)
+            if not _closes_over_traced(traced, tuned):
+                task = task._replace(tuning=tuned) if tuned else task
+                return _solve_on_host(task, traced, plain_dtype, progress), traced, tuned
     if dtype is not None and plain_dtype != callers:
         raise ValueError(
             f"under jit or vmap a fit follows JAX's precision, so dtype cannot be {plain_dtype}"
         )
-    traced, tuning = _trace(task, length)
-    return solve_in_trace(task._replace(tuning=tuning), traced), traced, tuning
+    traced, tuned = _trace(task, tuning, length)
+    return solve_in_trace(task._replace(tuning=tuned), traced), traced, tuned
 
 
 @usual_rules()
@@ -67,23 +66,25 @@ def solve_in_trace(task: Task, traced: Any) -> Estimates:
     return collect(parts, task.datasets.shape, task.parameters)
 
 
-def _trace_plainly(task: Task, length: int, callers: Any) -> tuple[Traced | None, Tuning | None]:
+def _trace_plainly(
+    task: Task, tuning: Tuning | None, length: int, callers: Any
+) -> tuple[Traced | None, Tuning | None]:
     """A network of traced float32 weights may not run in float64, and will not have to."""
     try:
-        return _trace(task, length)
+        return _trace(task, tuning, length)
     except (TypeError, ValueError) as error:
         with precision(callers):
-            traced, tuning = _trace(task, length)
-        if not _closes_over_traced(traced, tuning):
+            traced, tuned = _trace(task, tuning, length)
+        if not _closes_over_traced(traced, tuned):
             error.add_note(f'It can be traced in {callers}: pass dtype="{callers}" to fit in that.')
             raise
-        return traced, tuning
+        return traced, tuned
 
 
-def _trace(task: Task, length: int) -> tuple[Traced | None, Tuning | None]:
+def _trace(task: Task, tuning: Tuning | None, length: int) -> tuple[Traced | None, Tuning | None]:
     """The user's function and any penalty, in the present precision."""
     traced = task.trace(length) if task.trace else None
-    return traced, task.tuning.traced(task.parameters.layout) if task.tuning else None
+    return traced, tuning.traced(task.parameters.layout) if tuning else None
 
 
 def _closes_over_traced(traced: Traced | None, tuning: Tuning | None) -> bool:

@@ -20,14 +20,14 @@ class Task(NamedTuple):
     """Traces the user's function, if there is one, for a length and in the present precision."""
     job: Callable[[Group, Any, Any], Job]
     """Makes the job for a group, in a floating-point type."""
+    key: Callable[[], Hashable]
+    """For one dataset: what its job depends on besides the program, the parameters and the names of
+    the arrays. None if it must go through `run`."""
     run: Callable[[Job, Solution], None] = lambda job, solution: solution.run(job)
     extras: Any = None
     """Any other arrays of the call."""
     paddable: bool = True
     tuning: Tuning | None = None
-    key: Callable[[], Hashable] = lambda: None
-    """For one dataset: what its job depends on besides the program, the parameters and the names of
-    the arrays. None if it must go through `run`."""
 
 
 def jobs(task: Task, traced: Any, dtype: Any, snug: bool = False) -> Iterator[tuple[Group, Job]]:

@@ -5,7 +5,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxfit.inference.estimates import Estimates
+from jaxfit.inference.estimates import Estimates, any_failed
 from jaxfit.inputs.arrays import is_traced
 from jaxfit.inputs.legend import Legend
 from jaxfit.report.frames import Columns, to_dataset, to_frame
@@ -82,10 +82,11 @@ class LabelledResult(Estimated):
 
     def _warn_of_failures(self, stacklevel: int) -> None:
         status, legend = self._estimates.status, self._legend
-        if not len(failed := np.flatnonzero(status > Status.AT_BOUND)):
+        if isinstance(status, jax.core.Tracer) or not any_failed(status):
             return
         message = failures(status, self._kind.advice)
         if legend.labelled and self.shape:
+            failed = np.flatnonzero(status > Status.AT_BOUND)
             named = "; ".join(legend.texts(legend.places.ravel()[failed[:_NAMED]]))
             message += f"\n  Not ok: {named}{'; ...' * (len(failed) > _NAMED)}"
         warn(message, stacklevel=stacklevel + 1)

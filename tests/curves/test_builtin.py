@@ -5,7 +5,7 @@ import pytest
 from numpy import exp, pi, sin
 from numpy.testing import assert_allclose
 from scipy.special import voigt_profile
-from support import quietly
+from support import assert_same_fit, quietly
 
 import jaxfit as jf
 
@@ -102,6 +102,27 @@ def test_fits_as_well_as_the_truth_in_any_units(name):
         ((y - function(scaled, **params)) ** 2).sum(axis=1)[fit.ok], fit.rss[fit.ok], 1e-5
     )
     assert_canonical(name, fit[fit.ok].params)
+
+
+def test_missing_values_between_the_points_hide_no_alias():
+    rng = np.random.default_rng(0)
+    x = rng.permuted(np.tile(np.linspace(0, 10, 64), (COUNT, 1)), axis=1)
+    frequency, every = rng.uniform(0.5, 3, (COUNT, 1)), rng.integers(1, 5, (COUNT, 1))
+    y = sin(frequency * x + rng.uniform(*ANGLE, (COUNT, 1))) + rng.normal(0, 0.05, x.shape)
+    gapped = np.where(np.round(x * 6.3) % every == 0, y, np.nan)
+    assert_allclose(jf.fit_curve("sinusoid", x, gapped).params["B"], frequency[:, 0], atol=0.1)
+
+
+def test_a_peak_is_guessed_across_missing_values():
+    rng = np.random.default_rng(0)
+    x = scattered(rng)
+    y = exp(-((x - rng.uniform(*CENTRE, (COUNT, 1))) ** 2)) + rng.normal(0, 0.02, x.shape)
+    gapped = np.where(x.argsort().argsort() % 2, y, np.nan)
+    last = np.isnan(gapped).argsort(kind="stable")
+    closed = [np.take_along_axis(array, last, 1) for array in (gapped * 0 + x, gapped)]
+    fit, expected = jf.fit_curve("gaussian", x, gapped), jf.fit_curve("gaussian", *closed)
+    assert_same_fit(fit, expected, 1e-6)
+    assert (fit.iterations == expected.iterations).mean() > 0.95
 
 
 def assert_canonical(name, params):

@@ -116,6 +116,14 @@ def test_a_wave_through_a_few_repeated_places():
 
 
 @pytest.mark.exhaustive
+def test_a_wave_at_every_third_place():
+    frequency = np.linspace(0.5, 3, 60)
+    y, _ = noisy(np.sin(frequency[:, None] * T + 1), np.random.default_rng(0))
+    fit = jf.fit_curve("a*sin(w*x + p)", T, np.where(np.arange(64) % 3, np.nan, y))
+    assert_allclose(fit.params["w"], frequency, atol=0.05)
+
+
+@pytest.mark.exhaustive
 def test_a_spare_decay_goes_where_it_helps_most():
     x = np.linspace(0, 10, 33)[1:]
     y = np.repeat([7, 5, 4, 3, 2, 1, 0, -1, 0, -1], [1, 1, 1, 2, 2, 6, 16, 1, 1, 1]).astype(float)
