@@ -23,6 +23,8 @@ _CLEAR_SIGNAL = 60
 _CLEAR_WAVE = 200
 # With fewer spare points than this, a pattern would not show.
 _FEW_POINTS = 12
+# The chance of a wrong basin that is put up with, to spare a small dataset its search.
+_CHANCE = 3e-5
 # The share of the variance that a start borrowed from another dataset may leave unexplained.
 _NEAR = 0.2
 
@@ -61,6 +63,14 @@ def residual_pattern(outline: Outline, residuals: Array, size: int, waves: bool)
     structured = ~exact & (~calm | (count - size < _FEW_POINTS))
     weak = (spread - squares) * (count - size) < (_CLEAR_WAVE if waves else _CLEAR_SIGNAL) * squares
     return Pattern(structured, weak, squares / spread)
+
+
+def too_close_for_chance(left: Array, spare: Array) -> Array:
+    """Whether a simple curve that leaves this share of the variance must be in the right basin.
+
+    The chance that a wrong one comes so close is about that share to half the spare points.
+    """
+    return left <= jnp.minimum(0.01, _CHANCE ** (2 / spare))
 
 
 def sparse_wave(outline: Outline, structure: Structure) -> Array:

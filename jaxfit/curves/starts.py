@@ -10,7 +10,14 @@ import numpy as np
 from jax import Array
 
 from jaxfit.curves.builtin import BUILTINS
-from jaxfit.curves.checks import faint_term, is_near, residual_pattern, sparse_wave, spurious
+from jaxfit.curves.checks import (
+    faint_term,
+    is_near,
+    residual_pattern,
+    sparse_wave,
+    spurious,
+    too_close_for_chance,
+)
 from jaxfit.curves.curve import Curve, Setting
 from jaxfit.curves.outline import Outline
 from jaxfit.curves.projection import Projection
@@ -99,7 +106,7 @@ class CurveProblem(Problem):
             outline, residuals, len(params), bool(self.structure.angles)
         )
         if self.builtin and self.builtin.simple:
-            patterned &= left > 0.01
+            patterned &= ~too_close_for_chance(left, outline.count - len(params))
         weak |= faint_term(outline, self.structure, params) | sparse_wave(outline, self.structure)
         doubted = patterned | weak | spurious(outline, self.structure, params)
         if self.builtin and self.builtin.doubtful:

@@ -125,6 +125,18 @@ def test_a_peak_is_guessed_across_missing_values():
     assert (fit.iterations == expected.iterations).mean() > 0.95
 
 
+def test_a_close_fit_to_a_handful_of_points_is_not_trusted():
+    rng = np.random.default_rng(0)
+    x = scattered(rng)
+    truth = 3 * exp(-(((x - rng.uniform(*CENTRE, (COUNT, 1))) / 1.5) ** 2))
+    y = truth + rng.normal(0, 0.03, x.shape)
+    y[:, 5:] = np.nan
+    with quietly():
+        fit = jf.fit_curve("gaussian", x, y)
+    assert fit.ok.mean() > 0.5
+    assert (fit.rss <= np.nansum((y - truth) ** 2, axis=1))[fit.ok].all()
+
+
 def assert_canonical(name, params):
     extra = {"gaussian": "C", "sinusoid": "AB", "damped_sinusoid": ["amplitude"]}.get(name, "")
     for key in POSITIVE.union(extra) & params.keys():
