@@ -129,13 +129,15 @@ def compare(
         return _ranked(named, criterion)
     if len(observations) not in (1, 2):
         raise TypeError("compare takes families and a sample, models with x and y, or fits alone")
-    if len(observations) == 1:
-        _check_families(named, observations[0])
+    mixed = len(observations) == 1 and _mixes_counts(named, observations[0])
     results = {name: _attempt(one, observations, options) for name, one in named.items()}
     errors = [error for error in results.values() if isinstance(error, UnfitError)]
     if len(errors) == len(results):
         raise errors[0]
     ranked = _ranked(results, criterion)
+    if mixed:
+        # Intervals that are exact values have a density under a continuous family.
+        check_comparable({name: fit for name, fit in results.items() if isinstance(fit, Fit)})
     if failed := int((ranked.status > Status.AT_BOUND).sum()):
         message = f"{failed:,} of {ranked.status.size:,} fits are not ok, and are not ranked."
         warn(message, stacklevel=2)
@@ -234,8 +236,9 @@ def _attempt(candidate: Any, observations: tuple, options: dict[str, Any]) -> Fi
         return error
 
 
-def _check_families(named: dict[str, Any], sample: Any) -> None:
-    """Before any work. A misspelt name is found here too."""
+def _mixes_counts(named: dict[str, Any], sample: Any) -> bool:
+    """Whether only some families are of counts, which only intervals allow. It checks names too."""
     discrete = {name: resolve_family(family).values.discrete for name, family in named.items()}
     if not isinstance(sample, Intervals):
         check_one_measure(discrete)
+    return len(set(discrete.values())) > 1

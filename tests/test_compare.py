@@ -89,3 +89,9 @@ def test_likelihood_ratio_tests():
     assert (halved.pvalue[wider.status == jf.Status.AT_BOUND] == 1).all()
     with pytest.raises(ValueError, match="more free parameters"):
         jf.likelihood_ratio_test(wider, poisson)
+
+
+def test_exact_values_among_intervals_are_not_ranked_by_density_against_probability():
+    k = np.array([0.0, 0, 0, 1, 1, 2])
+    with pytest.raises(ValueError, match="poisson gives probabilities and exponential gives dens"):
+        jf.compare(["poisson", "exponential"], jf.Intervals(k, np.where(k == 2, np.inf, k)))

@@ -121,7 +121,7 @@ def _aliased(outline: Outline, structure: Structure, params: Sequence[Array] | A
     if not structure.angles or len(curve.inputs) > 1:
         return found
     merged = structure.layout.merge(params, curve.data.fixed)
-    apart = (outline.strides() == 1) & (outline.neighbours(outline.x, 1) != outline.x)
+    apart = outline.used & (outline.neighbours(outline.x, 1) != outline.x)
     for angle in structure.program.bind(curve.inputs, curve.data.consts, structure.angles)(merged):
         if angle.shape == outline.x.shape:
             least, _ = outline.span_of(jnp.abs(outline.neighbours(angle, 1) - angle), apart)

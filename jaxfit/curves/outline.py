@@ -44,16 +44,6 @@ class Outline:
         """The stretch of an axis that each point stands for."""
         return self.curve.keep(self.neighbours(x, 1) - self.neighbours(x, -1)) / 2
 
-    def strides(self) -> Array:
-        """The steps to each next point, of which one skips what is missing in a regular way.
-
-        If only every third y is there, they are all one. A stray gap is a step of two or more.
-        """
-        steps = self._order.steps(self.y.dtype)
-        least, _ = self.span_of(steps, steps > 0)
-        multiples = jnp.round(steps / least)
-        return jnp.where((multiples * least == steps).all(), multiples, steps)
-
     def spectrum(self, signal: Array, fineness: int) -> tuple[Array, Array]:
         """The Fourier transform of a signal at any x, from the least on, and its frequency step.
 
@@ -61,10 +51,17 @@ class Outline:
         spacing, and is exact for even x. The step is at most a quarter of a cycle over the range.
         """
         low, high = self.span_of(self.x)
-        spacing = (high - low) / (fineness * jnp.maximum(sums([self.strides()])[0], 1))
+        spacing = (high - low) / (fineness * jnp.maximum(self._steps(), 1))
         nodes = self.curve.keep(jnp.round((self.x - low) * reciprocal(spacing))).astype(jnp.int32)
         grid = jnp.zeros(4 * fineness * len(signal), signal.dtype).at[nodes].add(signal)
         return jnp.fft.rfft(grid), 2 * np.pi / (len(grid) * spacing)
+
+    def _steps(self) -> Array:
+        """Those of the grid from the first point to the last. Only regular gaps make it coarser."""
+        steps = self._order.steps(self.y.dtype)
+        least, _ = self.span_of(steps, steps > 0)
+        regular = (jnp.round(steps / least) * least == steps).all()
+        return sums([steps])[0] / jnp.where(regular, least, 1)
 
     def _despiked(self, y: Array) -> Array:
         """Hampel's filter: a value far from the median of five neighbours becomes that median."""

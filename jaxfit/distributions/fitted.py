@@ -36,9 +36,15 @@ class FittedSample:
     @property
     def varies(self) -> bool:
         """Whether the observations of one dataset have distributions of their own."""
+        return self.setting.structure.regressed or self.setting.trials_vary
+
+    @property
+    def edge_slots(self) -> np.ndarray:
+        """Which parameters set a threshold that the likelihood may draw up to the sample."""
         structure = self.setting.structure
-        by_trials = any(not part.slots for part in structure.parts)
-        return structure.regressed or (by_trials and "trials" not in self.setting.flat)
+        parts = dict(zip(structure.family.names, structure.parts, strict=True))
+        edge = structure.family.edge if self.setting.method == "mle" else None
+        return np.isin(np.arange(len(structure.names)), parts[edge].slots if edge else ())
 
     @property
     def needs_data(self) -> bool:

@@ -67,7 +67,7 @@ class ProbabilityPlot(SampleProblem):
         x, weights, upper = ordered(seen.lower, self.weights, seen.upper, ties=True)
         # The counts are whole numbers, with no derivative.
         weights, size = lax.stop_gradient((weights, self.count + 1))
-        events = jnp.where(upper < jnp.inf, weights, 0)
+        events = jnp.where(x == upper, weights, 0)
         last = size * -jnp.expm1(product_limit(weights, events, 1))
         before = jnp.append(jnp.zeros_like(size), last[:-1])
         stride = (last - before) / jnp.maximum(events, 1)

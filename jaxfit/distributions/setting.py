@@ -45,6 +45,11 @@ class Setting:
         return not (held or self.bounded or self.structure.regressed)
 
     @property
+    def trials_vary(self) -> bool:
+        """Whether each observation has its own number of trials."""
+        return any(not part.slots for part in self.structure.parts) and "trials" not in self.flat
+
+    @property
     def has_corners(self) -> bool:
         """Whether the likelihood is not smooth in a free parameter. A lone cliff is a bound."""
         family, first = self.structure.family, self.structure.parts[0]

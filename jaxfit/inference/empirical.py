@@ -65,12 +65,12 @@ class Estimate:
         view = View.of(self.setting, points, values)
         side = _OneSided.of(view)
         sign = jnp.where(side.mirrored, -1, 1)
-        x, weights, _, events = ordered(
-            sign * side.x, view.weights, side.events == 0, side.events, ties=True
-        )
+        # A count of at most c may be c itself, so it says nothing of the share that is.
+        later = (side.events == 0) ^ (side.mirrored & view.term.family.values.discrete)
+        x, weights, _, events = ordered(sign * side.x, view.weights, later, side.events, ties=True)
         varying = [end.ndim > 0 for end in view.seen[2:]]
         holds = side.holds & ~jnp.where(side.mirrored, varying[0], varying[1])
-        late = self._late(view, side, sign, x) if any(varying) else 0
+        late = self._late(view, side, x) if any(varying) else 0
         logsf = jnp.append(0, product_limit(weights, events, late=late))
         # Mirrored, the probability up to a value is the survival just before it.
         after, before = (logsf[jnp.searchsorted(x, x, side=s)] for s in ("right", "left"))
@@ -81,10 +81,11 @@ class Estimate:
         found = (jnp.where(index < count, array[order], jnp.nan) for array in (sign * x, cdf, sf))
         return Empirical(*found), jnp.broadcast_to(holds, x.shape)
 
-    def _late(self, view: View, side: _OneSided, sign: Array, x: Array) -> Array:
+    def _late(self, view: View, side: _OneSided, x: Array) -> Array:
         """The weight of the observations whose truncation keeps them from being at risk at x."""
         entry = jnp.where(side.mirrored, -view.seen.high, view.seen.low)
-        entry = jnp.where(entry == sign * side.x, jnp.nextafter(entry, -jnp.inf), entry)
+        included = side.mirrored | (entry == side.x)
+        entry = jnp.where(included, jnp.nextafter(entry, -jnp.inf), entry)
         entry, weights = ordered(entry, view.weights)
         return jnp.append(lax.cumsum(weights, reverse=True), 0)[jnp.searchsorted(entry, x)]
 

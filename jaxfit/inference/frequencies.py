@@ -120,7 +120,9 @@ class _Tabulate:
         )
         seen, due = _join(observed, closed, jnp.where(pooled, _ENOUGH, 0))
         pearson = jnp.where((due != 0) | (seen > 0), (seen - due) ** 2 / due, 0).sum()
-        counted, mean = jnp.where(pooled, seen, observed), jnp.where(pooled, due, expected)
+        # The textbook's statistic leaves the tail out, which adds twice what is expected there.
+        whole = pooled | ((tail - expected @ last >= _LEAST) & (self.pool is None))
+        counted, mean = jnp.where(whole, seen, observed), jnp.where(whole, due, expected)
         g2 = 2 * jnp.where(counted > 0, counted * jnp.log(counted / mean), 0).sum()
         unfit = jnp.where(jnp.isnan(values).any(), jnp.nan, 0)
         return (

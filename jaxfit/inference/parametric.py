@@ -8,9 +8,10 @@ import numpy as np
 from jax import Array
 
 from jaxfit.batch.elementwise import map_elements
+from jaxfit.distributions.domains import Support
 from jaxfit.distributions.family import Family
 from jaxfit.distributions.fitted import FittedSample, distribution_of
-from jaxfit.distributions.observations import HIGH, LOW, given_ends
+from jaxfit.distributions.observations import HIGH, LOW, given_ends, observe
 from jaxfit.distributions.properties import value_at
 from jaxfit.inference.resampling import Arrays, Draw, whole_counts
 from jaxfit.inputs.arrays import namespace
@@ -36,7 +37,7 @@ def from_distribution(sample: FittedSample, values: np.ndarray, points: Arrays) 
     )
     xp = namespace(*points.values())
     # Under a trace the sample is known not to be censored.
-    watch = _Watch(points) if xp is np else None
+    watch = _Watch(points, member.family.values) if xp is np else None
 
     def draw(rng: Any, count: int) -> Arrays:
         shares = rng.random((count, 1 + (len(watch.sides) if watch else 0), size))
@@ -78,8 +79,8 @@ class _Watch:
     bootstrap. If all share one limit, that is the one drawn.
     """
 
-    def __init__(self, points: Arrays) -> None:
-        self.points, (lower, upper) = points, given_ends(points)
+    def __init__(self, points: Arrays, support: Support) -> None:
+        self.points, (lower, upper) = points, _open_ends(points, support)
         right, left = upper == np.inf, lower == -np.inf
         self.classes, self.inspections, self.sides = None, None, []
         if ((lower < upper) & ~right & ~left).any():
@@ -112,6 +113,15 @@ class _Watch:
         return {"sample": seen} | {
             name: mask for name, mask in masks.items() if name in self.points
         }
+
+
+def _open_ends(points: Arrays, support: Support) -> tuple[np.ndarray, np.ndarray]:
+    """The ends as given, but open where an interval reaches that of the support or truncation."""
+    (lower, upper), seen = given_ends(points), observe(points, support)
+    between = (-np.inf < lower) & (lower < upper) & (upper < np.inf)
+    right = between & (seen.upper >= seen.high)
+    left = between & (seen.lower <= seen.low) & ~right
+    return np.where(left, -np.inf, lower), np.where(right, np.inf, upper)
 
 
 def _classes(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:

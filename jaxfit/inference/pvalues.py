@@ -37,7 +37,9 @@ def bootstrap_pvalues(
             np.add.at(beyond, rows[ok], statistics[ok] >= observed[rows[ok]] * (1 - 1e-9))
             np.add.at(counted, rows[ok], 1)
     pvalues = (beyond + 1) / (counted[:, None] + 1)
-    return np.where(np.isnan(observed) | (counted[:, None] == 0), np.nan, pvalues), counted
+    # A statistic that is infinite whatever the sample tells nothing.
+    void = np.isnan(observed) | (counted[:, None] == 0) | (np.isinf(observed) & (pvalues == 1))
+    return np.where(void, np.nan, pvalues), counted
 
 
 def _statistics(setting: Setting, datasets: Datasets, values: np.ndarray) -> np.ndarray:

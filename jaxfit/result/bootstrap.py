@@ -155,6 +155,10 @@ class Bootstrap(Derived, PicturedBootstrap):
             self._warn_of_gaps(replicates, (1 - level) / 4)
         if target and not target.smooth:
             ends = namespace(ends).floor(ends[0]), namespace(ends).ceil(ends[1])
+        if not target and (sample := self._fit._kind.sample) and sample.edge_slots.any():
+            # No replicate has a value below the smallest, where the true threshold lies.
+            xp, errors = namespace(ends), self._flat(self._fit._estimates.stderr)
+            ends = xp.where(sample.edge_slots & xp.isnan(errors), np.nan, ends)
         return self._batched(ends[0]), self._batched(ends[1])
 
     def _studentized(

@@ -42,14 +42,13 @@ def check_comparable(fits: Mapping[str, Estimated]) -> None:
     """
     check_likelihoods(fits)
     _check_keys(fits)
-    known = {
-        name: fit
+    marks = {
+        name: _marks(fit)
         for name, fit in fits.items()
         if fit._data and (fit._kind.curve or fit._kind.sample)
     }
-    marks = {name: _marks(fit) for name, fit in known.items()}
     check_one_measure(
-        {name: _counts(known[name]) or not exact.any() for name, (_, exact) in marks.items()}
+        {name: _counts(fits[name]) or not exact.any() for name, (_, exact) in marks.items()}
     )
     for figures in (
         {k: fit.n_obs for k, fit in fits.items()},

@@ -116,10 +116,18 @@ def test_a_wave_through_a_few_repeated_places():
 
 
 @pytest.mark.exhaustive
-def test_a_wave_at_every_third_place():
-    frequency = np.linspace(0.5, 3, 60)
-    y, _ = noisy(np.sin(frequency[:, None] * T + 1), np.random.default_rng(0))
-    fit = jf.fit_curve("a*sin(w*x + p)", T, np.where(np.arange(64) % 3, np.nan, y))
+def test_a_wave_with_gaps_of_any_pattern():
+    i, frequency = np.arange(64), np.linspace(0.5, 3, 60)
+    two_runs = 0.4 * T + 4 * (i >= 32)
+    patterns = [
+        (T, i % 3 == 0),
+        (T, np.isin(i % 5, [0, 2])),
+        (T[i // 3 * 3], i % 3 < 2),
+        (two_runs, (i % 2 == 1) == (i < 32)),
+    ]
+    x, kept = (np.tile(arrays, (15, 1)) for arrays in zip(*patterns, strict=True))
+    y, _ = noisy(np.sin(frequency[:, None] * x + 1), np.random.default_rng(0))
+    fit = jf.fit_curve("a*sin(w*x + p)", x, np.where(kept, y, np.nan))
     assert_allclose(fit.params["w"], frequency, atol=0.05)
 
 

@@ -111,6 +111,18 @@ def test_spacings_with_ties_where_the_likelihood_is_unbounded():
     assert_minimum(objective, fit)
 
 
+def test_a_far_truncation_leaves_plotted_values_censored():
+    x = sample("exponential", 0.5)
+    seen = {"sample": np.minimum(x, 2), "right_censored": x > 2, "method": "probability_plot"}
+    fit = jf.fit_distribution("exponential", **seen, truncate=(None, 1e3))
+    assert_close(fit.params, jf.fit_distribution("exponential", **seen).params)
+
+
+def test_moments_need_one_number_of_trials():
+    with pytest.raises(ValueError, match="cannot take trials that vary"):
+        jf.fit_distribution("binomial", [1, 2, 3], trials=[4, 5, 6], method="moments")
+
+
 def test_spacings_with_censoring_and_truncation():
     x = 2 + sample("exponential", 0.5)
     fit = jf.fit_distribution(

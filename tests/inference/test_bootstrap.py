@@ -171,3 +171,24 @@ def test_bad_requests_fail_before_any_work():
         fit.bootstrap(1e3)
     with pytest.raises(ValueError, match=r"100 replicates are too few for a 0\.99 interval"):
         fit.bootstrap(100).confint(0.99)
+
+
+def test_a_threshold_at_the_smallest_value_gets_no_interval_and_no_anderson_darling():
+    fit = jf.fit_distribution("pareto", np.linspace(1, 2, 64) ** 0.5)
+    ends = fit.confint(method="bootstrap")
+    assert np.isnan(ends["scale"]).all()
+    assert ends["shape"][0] < fit.params["shape"] < ends["shape"][1]
+    found = fit.gof_pvalues(99, seed=0)
+    assert np.isnan(found["ad"])
+    assert found["cvm"] < 0.05
+
+
+@pytest.mark.exhaustive
+def test_an_interval_from_the_end_of_the_support_is_left_censoring():
+    low, seen = SKEWED < 0.4, np.maximum(SKEWED, 0.4)
+    written = (
+        jf.Intervals(np.where(low, 0, seen), seen),
+        jf.Intervals(np.where(low, -np.inf, seen), seen),
+    )
+    one, other = (jf.fit_distribution("exponential", w).gof_pvalues(39, seed=0) for w in written)
+    assert_close(one, other)

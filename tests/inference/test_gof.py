@@ -50,6 +50,16 @@ def test_the_empirical_distribution_under_left_censoring_and_late_entry():
         fit.gof()
 
 
+def test_a_count_of_at_most_some_number_may_be_that_number():
+    fit = jf.fit_distribution("poisson", [1, 2, 2, 2], left_censored=[0, 0, 1, 1])
+    assert_allclose(fit.empirical().cdf, [0.5, 1, 1, 1])
+    # Likewise, a value that could have been at most 2 was at risk of being 2.
+    fit = jf.fit_distribution(
+        "poisson", [1, 2, 3], left_censored=[1, 0, 0], truncate=(None, [2, 9, 9])
+    )
+    assert_allclose(fit.empirical().cdf, [1 / 4, 1 / 2, 1])
+
+
 def test_a_kernel_density_counts_weights_as_individuals():
     fit = jf.fit_distribution("exponential", X[0], weights=COUNTS)
     for bandwidth in (None, "silverman", 0.3):
@@ -77,10 +87,10 @@ def test_quantile_residuals_are_normal_for_censored_counts():
     assert_allclose(exact.quantile_residuals(), stats.norm.ppf(exact.cdf(X)), 1e-9)
 
 
-@pytest.mark.parametrize("rate", [1, 40])
+@pytest.mark.parametrize("rate", [0.5, 1, 40])
 def test_p_values_of_counts_hold_their_level(rate):
     table = jf.fit_distribution("poisson", RNG.poisson(rate, (2000, 250))).gof()
-    assert table.pooled.all() or rate == 1
+    assert table.pooled.all() or rate <= 1
     for pvalues in (table.pearson_pvalue, table.g2_pvalue):
         assert 0.03 < np.mean(pvalues < 0.05) < 0.08
 
