@@ -67,3 +67,13 @@ def test_methods_side_by_side_for_a_curve():
 def test_wrong_studies(truth, options, message):
     with pytest.raises(ValueError, match=message):
         jf.simulation_study("exponential", truth, n=10, **options)
+
+
+def test_a_transform_learns_from_the_covariates_of_one_dataset():
+    truth = {"mean:Intercept": 0, "mean:poly(x, 1)[1]": 0, "sd": 1}
+    options = {"n": 49, "formulas": {"mean": "~ poly(x, 1)"}, "replicates": 4000, "seed": 0}
+    study = jf.simulation_study("normal", truth, covariates={"x": np.arange(49)}, **options)
+    # The column has a length of one, so the slope's variance is that of the noise.
+    assert_allclose(study.to_frame()["mse"][1], 1, 0.08)
+    with pytest.raises(ValueError, match="poly have no fixed meaning"):
+        jf.simulation_study("normal", truth, covariates={"x": jax.random.uniform}, **options)

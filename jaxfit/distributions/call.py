@@ -173,7 +173,7 @@ def check_method(setting: Setting) -> None:
     )
     obstacles = {
         "formulas": setting.structure.regressed,
-        "trials that vary by observation": setting.trials_vary,
+        "a number of trials for each observation": setting.trials_vary,
         "counts, which are mostly ties": family.values.discrete
         and method not in ("moments", "population_moments"),
         f"{family.name}, which has no mean": matches and not family.has_mean,

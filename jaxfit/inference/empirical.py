@@ -84,7 +84,7 @@ class Estimate:
     def _late(self, view: View, side: _OneSided, x: Array) -> Array:
         """The weight of the observations whose truncation keeps them from being at risk at x."""
         entry = jnp.where(side.mirrored, -view.seen.high, view.seen.low)
-        included = side.mirrored | (entry == side.x)
+        included = side.mirrored | ((entry == side.x) & (side.events > 0))
         entry = jnp.where(included, jnp.nextafter(entry, -jnp.inf), entry)
         entry, weights = ordered(entry, view.weights)
         return jnp.append(lax.cumsum(weights, reverse=True), 0)[jnp.searchsorted(entry, x)]

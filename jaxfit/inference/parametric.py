@@ -92,7 +92,7 @@ class _Watch:
             raise ValueError(_UNKNOWN.format("limits on the left and on the right overlap"))
         else:
             sides = (1, lower, right, points.get(LOW)), (-1, upper, left, points.get(HIGH))
-            self.sides = [_Limits(*side) for side in sides if side[2].any()]
+            self.sides = [_Limits(*side, support.discrete) for side in sides if side[2].any()]
 
     def __call__(self, x: np.ndarray, shares: np.ndarray) -> Arrays:
         if self.classes is not None:
@@ -116,11 +116,13 @@ class _Watch:
 
 
 def _open_ends(points: Arrays, support: Support) -> tuple[np.ndarray, np.ndarray]:
-    """The ends as given, but open where an interval reaches that of the support or truncation."""
+    """The ends as given, but open if every interval reaches an end of the support or truncation."""
     (lower, upper), seen = given_ends(points), observe(points, support)
     between = (-np.inf < lower) & (lower < upper) & (upper < np.inf)
     right = between & (seen.upper >= seen.high)
     left = between & (seen.lower <= seen.low) & ~right
+    if (between & ~left & ~right).any():
+        return lower, upper
     return np.where(left, -np.inf, lower), np.where(right, np.inf, upper)
 
 
@@ -135,15 +137,21 @@ def _classes(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
 class _Limits:
     """The censoring limits on one side, mirrored if need be so that it is the right."""
 
-    def __init__(self, sign: int, values: np.ndarray, censored: np.ndarray, entries: Any) -> None:
+    def __init__(
+        self, sign: int, values: np.ndarray, censored: np.ndarray, entries: Any, discrete: bool
+    ) -> None:
         self.sign, self.values, self.censored = sign, sign * values, censored
         limits, counts = np.unique(self.values[censored], return_counts=True)
-        # An exact value at a limit comes before it.
-        later = len(values) - np.searchsorted(np.sort(self.values), limits, side="right")
+        # An exact value at a limit comes before it. But a count is above its own left limit.
+        beyond = discrete and sign < 0
+        exact = np.sort(self.values[~censored])
+        later = len(exact) - np.searchsorted(exact, limits, "left" if beyond else "right")
+        later += counts.sum() - np.cumsum(counts)
         if entries is not None:
             later -= len(values) - np.searchsorted(np.sort(sign * entries), limits, side="right")
         self.hazard = np.cumsum(np.log1p(counts / np.maximum(later, 1e-30)))
-        self.reached = np.append(0, self.hazard)[np.searchsorted(limits, self.values)]
+        passed = np.searchsorted(limits, self.values, "right" if beyond else "left")
+        self.reached = np.append(0, self.hazard)[passed]
         self.limits = np.append(limits, np.inf)
 
     def draw(self, shares: np.ndarray) -> Any:

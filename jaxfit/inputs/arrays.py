@@ -32,6 +32,11 @@ def is_plain(value: Any) -> bool:
     return type(value) is np.ndarray and value.dtype.kind in "biuf"
 
 
+def is_lazy(value: Any) -> bool:
+    """Whether it is a dask array."""
+    return hasattr(type(value), "__dask_graph__") and hasattr(value, "numblocks")
+
+
 def are_numbers(values: Iterable[Any], or_arrays: bool = False) -> bool:
     """Whether there are only `NUMBERS` here, or dicts and pairs of them."""
     for value in values:
@@ -48,7 +53,8 @@ def numbers(value: Any, name: str) -> Any:
     """An array of real numbers with NaN for what is missing. NumPy input is not copied."""
     if is_plain(value):
         return value
-    value = unwrapped(value, name)
+    # `np.asarray` would drop the mask of a dask array.
+    value = value.compute() if is_lazy(value) else unwrapped(value, name)
     if isinstance(value, jax.core.Tracer):
         array: Any = value
     elif isinstance(value, np.ma.MaskedArray):

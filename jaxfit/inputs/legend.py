@@ -29,6 +29,8 @@ class Legend:
     """The library of the caller's data frame."""
     columns: Mapping[str, str] = field(default_factory=dict)
     """For "x", "y", "sample" and the like, the name of the column or variable, if it had one."""
+    looked_up: frozenset[str] = frozenset()
+    """Those that were given by name. Any other may be computed from the column it is named for."""
     clocks: Mapping[str | None, Clock] = field(default_factory=dict)
     """For predictors that were times: by key, or under None for a lone x."""
     rows: np.ndarray | None = None

@@ -41,6 +41,12 @@ def index_of(value: Any) -> Any:
     return native.index if nw.dependencies.is_pandas_like_series(native) else None
 
 
+def is_reordered(one: Any, other: Any) -> bool:
+    """Whether two of pandas' indexes have the same labels in different orders."""
+    alike = len(one) == len(other) and one.nlevels == other.nlevels
+    return bool(alike and not one.equals(other) and one.isin(other).all())
+
+
 def has_real_dtype(value: Any) -> bool:
     """Whether it holds NumPy's real numbers, so that narwhals need not take time to look at it."""
     return isinstance(dtype := getattr(value, "dtype", None), np.dtype) and dtype.kind in "biuf"
@@ -64,8 +70,22 @@ def make_frame(columns: Mapping[Any, Any], library: str) -> Any:
     return narwhals().from_dict(columns, backend=library).to_native()
 
 
+def decoded(series: Any) -> Any:
+    """pyarrow would give NumPy the last category for each null of a dictionary column."""
+    nw = narwhals()
+    if (
+        series.implementation.is_pyarrow()
+        and series.dtype == nw.Categorical
+        and series.null_count()
+    ):
+        native = series.to_native()
+        return as_series(native.cast(native.type.value_type)).alias(series.name)
+    return series
+
+
 def series_values(series: Any) -> np.ndarray:
     """Numbers, or else objects, with NaN for what is missing. Times stay times."""
+    series = decoded(series)
     values, kind = series.to_numpy(), series.dtype
     if kind.is_temporal() or values.dtype.kind in "biuf":
         return values

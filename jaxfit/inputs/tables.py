@@ -12,6 +12,7 @@ from jaxfit.inputs.ragged import Ragged
 from jaxfit.inputs.series import (
     as_series,
     index_of,
+    is_reordered,
     narwhals,
     refuse_text,
     series_values,
@@ -38,7 +39,7 @@ class Table:
 
     def __init__(self, data: Any) -> None:
         self._given, self._data = data is not None, _opened(data)
-        self._first_index: tuple[str, Any] | None = None
+        self._first_indexes: dict[str, tuple[str, Any]] = {}
         is_frame = not isinstance(self._data, Mapping)
         self.legend = Legend(library=str(self._data.implementation) if is_frame else "pandas")
 
@@ -74,6 +75,8 @@ class Table:
 
     def per_dataset(self, value: Any, name: str) -> Any:
         """Likewise, for an argument that has one value for each dataset."""
+        if (index := index_of(value)) is not None:
+            self._check_order("datasets", index, name)
         return self._constant(value, name) if isinstance(value, str) and self._given else value
 
     def lookup(self, value: Any, name: str) -> Any:
@@ -104,6 +107,8 @@ class Table:
 
     def _check_index(self, value: Any, name: str) -> None:
         """pandas would align a series with the table or with another, where this goes by rows."""
+        if hasattr(value, "columns") and narwhals().dependencies.is_pandas_dataframe(value):
+            self._check_order("datasets", value.index, name)
         if (theirs := index_of(value)) is None:
             return
         is_frame = not isinstance(self._data, Mapping)
@@ -114,13 +119,16 @@ class Table:
                     "give its .to_numpy() to take it row by row."
                 )
             return
-        first, ours = self._first_index = self._first_index or (name, theirs)
+        self._check_order("points", theirs, name)
+
+    def _check_order(self, axis: str, theirs: Any, name: str) -> None:
+        """Hold an index against the first that was given for the points, or for the datasets."""
+        first, ours = self._first_indexes.setdefault(axis, (name, theirs))
         # Other labels are no sign of a mistake: a series may be fitted to its own past.
-        alike = len(ours) == len(theirs) and ours.nlevels == theirs.nlevels
-        if alike and not ours.equals(theirs) and ours.isin(theirs).all():
+        if is_reordered(ours, theirs):
             raise ValueError(
-                f"{name} has the index of {first} in another order. Make them columns of one "
-                "table to align them, or give its .to_numpy() to take it row by row."
+                f"{name} has the index of {first} in another order. Reindex one like the "
+                "other to align them, or give its .to_numpy() to take it row by row."
             )
 
 

@@ -7,11 +7,12 @@ from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar
 
 from jaxfit.inference.solve import UnfitError
+from jaxfit.inputs.arrays import is_lazy
 from jaxfit.inputs.options import check_keywords
 from jaxfit.inputs.tables import Table
 from jaxfit.inputs.times import Clock
 from jaxfit.labelled.arguments import are_plain, map_arrays, observed
-from jaxfit.labelled.cubes import POINTS, Cube, is_lazy, is_xarray, with_named_axes
+from jaxfit.labelled.cubes import POINTS, Cube, is_xarray, with_named_axes
 from jaxfit.labelled.groups import Groups
 from jaxfit.labelled.lazy import fit_lazily
 
@@ -71,7 +72,7 @@ def _open(data: Any, by: Any, dim: Any, arguments: Mapping[str, Any]) -> Table:
 def _resolve(arguments: Mapping[str, Any], table: Table) -> dict[str, Any]:
     """The arguments as arrays. The table's legend learns what they were."""
     x: Any = arguments.get("x")
-    columns, clocks = {}, {}
+    columns, clocks, looked_up = {}, {}, set()
     predictors = {f"x[{key!r}]": key for key in x} if isinstance(x, Mapping) else {"x": None}
     if _lists_columns(x, table):
         raise TypeError(f"give several predictors as a dict, as in { {name: name for name in x} }")
@@ -88,6 +89,8 @@ def _resolve(arguments: Mapping[str, Any], table: Table) -> dict[str, Any]:
             return value
         if isinstance(column := value if isinstance(value, str) else _name_of(value), str):
             columns[name] = column
+        if isinstance(value, str):
+            looked_up.add(name)
         value = table.find(value, name)
         if name in predictors and (clock := Clock.of(value)):
             clocks[predictors[name]], value = clock, clock.numbers(value, name)
@@ -96,7 +99,9 @@ def _resolve(arguments: Mapping[str, Any], table: Table) -> dict[str, Any]:
     arrays = map_arrays(arguments, per_point, table.per_dataset)
     if isinstance(table, Cube) and is_xarray(arrays.get("covariance")):
         arrays["covariance"] = table.covariance(arrays["covariance"])
-    table.legend = replace(table.legend, columns=columns, clocks=clocks)
+    table.legend = replace(
+        table.legend, columns=columns, looked_up=frozenset(looked_up), clocks=clocks
+    )
     return arrays
 
 

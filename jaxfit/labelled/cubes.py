@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxfit.inputs.arrays import broadcasts_to, numbers
+from jaxfit.inputs.arrays import broadcasts_to, is_lazy, numbers
 from jaxfit.inputs.legend import unnamed_axes
 from jaxfit.inputs.options import not_among, require
-from jaxfit.inputs.series import narwhals, refuse_text
+from jaxfit.inputs.series import is_reordered, narwhals, refuse_text
 from jaxfit.inputs.tables import Table, typed
 from jaxfit.labelled.arguments import map_arrays, observed
 
@@ -21,11 +21,6 @@ POINTS = "observation"
 def is_xarray(value: Any) -> bool:
     """Whether it is a DataArray or a Dataset, without importing xarray."""
     return hasattr(type(value), "coords") and hasattr(type(value), "isel")
-
-
-def is_lazy(value: Any) -> bool:
-    """Whether it is a dask array."""
-    return hasattr(type(value), "__dask_graph__") and hasattr(value, "numblocks")
 
 
 def _is_pandas(value: Any) -> bool:
@@ -163,6 +158,12 @@ class Cube(Table):
             self._xr.align(self._lead, value, join="exact", copy=False)
         except ValueError as error:
             raise ValueError(f"{name} does not line up with the observations: {error}") from None
+        # xarray compares indexes only, and only those that both have. A bare axis counts from 0.
+        for key, theirs in value.coords.items():
+            if theirs.ndim == 1 and (key in self._lead.coords or key in self._lead.dims):
+                ours = self._lead[key]
+                if ours.ndim == 1 and is_reordered(ours.to_index(), theirs.to_index()):
+                    raise ValueError(f"{name} has the observations' {key!r} in another order")
 
     def _core_dims(self, dim: Any, x: Any) -> tuple:
         """The axes that hold each dataset's observations."""

@@ -8,8 +8,9 @@ import numpy as np
 
 from jaxfit.inputs.arrays import is_traced, numbers
 from jaxfit.inputs.ragged import Ragged
-from jaxfit.inputs.series import as_series, make_frame, narwhals, take_rows
+from jaxfit.inputs.series import as_series, decoded, is_reordered, make_frame, narwhals, take_rows
 from jaxfit.inputs.tables import Labels, Table, plain
+from jaxfit.labelled.cubes import is_xarray
 from jaxfit.labelled.ordering import gather, order_rows
 
 
@@ -21,7 +22,7 @@ class Groups(Table):
 
     def __init__(self, data: Any, by: Any, observed: Mapping[str, Any]) -> None:
         super().__init__(data)
-        keys = self._keys(by)
+        keys = {name: decoded(column) for name, column in self._keys(by).items()}
         columns = list(keys.values())
         self._size, library = len(columns[0]), str(columns[0].implementation)
         if not self._size:
@@ -40,6 +41,8 @@ class Groups(Table):
         return self._arranged(self._numbers(value, name), name)
 
     def per_dataset(self, value: Any, name: str) -> Any:
+        if is_xarray(value) and value.indexes:
+            return self._aligned(value.to_series(), name)
         if (series := as_series(value)) is None:
             return super().per_dataset(value, name)
         index, keys = narwhals().maybe_get_index(series), self.legend.key_names
@@ -85,7 +88,7 @@ class Groups(Table):
         return {
             name: c
             if c.implementation == library
-            else narwhals().new_series(name, c.to_numpy(), backend=library)
+            else narwhals().new_series(name, decoded(c).to_numpy(), backend=library)
             for name, c in columns.items()
         }
 
@@ -157,10 +160,11 @@ class Groups(Table):
         keys, index = self.legend.key_indexes(), series.index
         levels = list(index.names)
         if levels == [None] and len(keys) == 1:
-            # 0, 1, 2 and so on may be keys, places among the sorted keys, or places in the batch.
+            # 0, 1, 2 in any order may be keys, or places among the sorted keys or in the batch.
             (key,) = keys.values()
-            is_bare = index.equals(pd.RangeIndex(len(index))) and not index.equals(key)
-            levels = levels if is_bare else list(keys)
+            places = pd.RangeIndex(len(index))
+            is_bare = index.equals(places) or is_reordered(places, index)
+            levels = levels if is_bare and not index.equals(key) else list(keys)
         if not set(levels) <= keys.keys():
             raise ValueError(
                 f"{name} is matched by its index, which must be named for the keys, {list(keys)}. "

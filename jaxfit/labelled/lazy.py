@@ -12,12 +12,12 @@ import jax
 import numpy as np
 
 from jaxfit.distributions.factors import read_formula
-from jaxfit.inputs.arrays import broadcasts_to, numbers
+from jaxfit.inputs.arrays import broadcasts_to, is_lazy, numbers
 from jaxfit.inputs.options import require
 from jaxfit.inputs.trees import Tree
 from jaxfit.labelled.arguments import map_arrays, observed
 from jaxfit.labelled.blocks import BlockFit, Slot, unpack
-from jaxfit.labelled.cubes import Cube, is_lazy
+from jaxfit.labelled.cubes import Cube
 from jaxfit.result.lazy import LazyFit
 
 

@@ -155,11 +155,24 @@ class Bootstrap(Derived, PicturedBootstrap):
             self._warn_of_gaps(replicates, (1 - level) / 4)
         if target and not target.smooth:
             ends = namespace(ends).floor(ends[0]), namespace(ends).ceil(ends[1])
-        if not target and (sample := self._fit._kind.sample) and sample.edge_slots.any():
-            # No replicate has a value below the smallest, where the true threshold lies.
-            xp, errors = namespace(ends), self._flat(self._fit._estimates.stderr)
-            ends = xp.where(sample.edge_slots & xp.isnan(errors), np.nan, ends)
+        if (sample := self._fit._kind.sample) and sample.edge_slots.any():
+            void = self._rests_on_edge(target, sample.edge_slots, estimate, replicates)
+            ends = [namespace(end).where(void, np.nan, end) for end in ends]
         return self._batched(ends[0]), self._batched(ends[1])
+
+    def _rests_on_edge(self, target: Target | None, slots: Any, estimate: Any, found: Any) -> Any:
+        """Whether a number varies mostly by a threshold that lies at the smallest value.
+
+        The true threshold is below that, where no replicate can put it.
+        """
+        xp, own = namespace(found), self._fit._estimates
+        held = slots & xp.isnan(self._flat(own.stderr))[:, None]
+        values = xp.where(held, self._flat(own.values)[:, None], self._replicates.values)
+        rest = self._values(target, values)
+        by_edge, by_rest = (
+            xp.nansum(d**2, axis=1) for d in (found - rest, rest - estimate[:, None])
+        )
+        return by_edge > by_rest
 
     def _studentized(
         self, target: Target | None, estimate: Any, replicates: Any, shares: Any

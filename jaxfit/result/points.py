@@ -27,7 +27,13 @@ def _columns(table: Table, keys: Keys, legend: Legend) -> Any:
     """Those of the same names as the fit took its predictors from."""
 
     def find(role: str, key: str) -> Any:
-        return table.find(legend.columns.get(role, legend.columns.get("x", key)), role)
+        given = role if role in legend.columns else "x"
+        if given in legend.columns and given not in legend.looked_up:
+            raise ValueError(
+                f"the fit's {given} was given as values, which may have been computed from the "
+                f"column {legend.columns[given]!r}. Give values here too, not a frame."
+            )
+        return table.find(legend.columns.get(given, key), role)
 
     return {key: find(f"x[{key!r}]", key) for key in keys} if keys else find("x", "x")
 

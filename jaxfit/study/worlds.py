@@ -11,6 +11,7 @@ from jaxfit.curves.fitted import FittedCurve
 from jaxfit.curves.model import resolve
 from jaxfit.distributions.call import read_structure
 from jaxfit.distributions.distribution import check_values
+from jaxfit.distributions.factors import Factor
 from jaxfit.distributions.fitted import distribution_of
 from jaxfit.distributions.resolve import resolve_family
 from jaxfit.fit import fit_curve, fit_distribution
@@ -42,6 +43,11 @@ class Drawing:
                 f"{name} has shape {values.shape}, but n is {self.n}: give a sampler or n values"
             )
         return np.resize(values, self.shape[1])
+
+    def covariate(self, source: Any, name: str) -> np.ndarray:
+        """Likewise with the padding masked, so that no transform learns from it."""
+        values = self.of(source, name)
+        return np.ma.array(values, mask=np.resize(np.arange(self.shape[1]) >= self.n, values.shape))
 
     def padded(self, y: np.ndarray) -> np.ndarray:
         return np.where(np.arange(self.shape[1]) < self.n, y, np.nan)
@@ -79,12 +85,25 @@ class SampleWorld:
 
     def draw(self, drawing: Drawing) -> tuple[Arrays, np.ndarray]:
         """The covariates and the observations."""
-        data = {name: drawing.of(source, name) for name, source in self.covariates.items()}
+        data = {name: drawing.covariate(source, name) for name, source in self.covariates.items()}
         formulas, links = self.options.get("formulas"), self.options.get("links")
-        structure, _, columns = read_structure(self.family, formulas, links, Table(data), False)
+        structure, designs, columns = read_structure(
+            self.family, formulas, links, Table(data), False
+        )
+        for design in designs:
+            self._check_scale([factor for term in design.terms for factor in term])
         check_values(structure.domains, self.truth, "truth[{!r}]")
         member = distribution_of(structure, true_values(self.truth, structure.names), columns, True)
         return data, drawing.padded(member.quantile(uniforms(drawing.rng, drawing.shape)))
+
+    def _check_scale(self, factors: list[Factor]) -> None:
+        """`poly` scales its columns by the rows that it sees, which would be a whole block's."""
+        drawn = any(callable(self.covariates[name]) for f in factors for name in f.columns)
+        if drawn and any(f.transform.startswith("poly(") for f in factors):
+            raise ValueError(
+                "with a sampler among its covariates, the coefficients of poly have no fixed "
+                "meaning. Write the powers out, as in x + I(x**2), or give fixed values."
+            )
 
     def fit(self, data: Arrays, y: np.ndarray, options: dict[str, Any]) -> Fit:
         return fit_distribution(self.family, y, data=data, **self.options | options)

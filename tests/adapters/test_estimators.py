@@ -4,6 +4,7 @@ import importlib
 import pickle
 import sys
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -161,3 +162,14 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn", None)
     with pytest.raises(ModuleNotFoundError, match=r'pip install "\.\[sklearn\]"'):
         importlib.reload(sys.modules["jaxfit.adapters.sklearn"])
+
+
+def test_masked_values_are_missing_ones():
+    t = np.arange(8.0)
+    rows = np.ma.masked_equal(np.where(t == 4, -999, [2 * t + 1, 3 * t]), -999)
+    found = CurveTransformer("linear").fit_transform(rows)
+    assert_allclose(found, [[2, 1], [3, 0]], atol=1e-12)
+    # As x, too, in a dask array or a dict.
+    assert_allclose(jf.fit_curve("linear", da.from_array(rows[1]), t).params["A"], 1 / 3)
+    with pytest.raises(RuntimeError):
+        jf.curve_fit(lambda x, a: a * x["t"], {"t": rows[1]}, t)

@@ -119,7 +119,7 @@ def test_a_far_truncation_leaves_plotted_values_censored():
 
 
 def test_moments_need_one_number_of_trials():
-    with pytest.raises(ValueError, match="cannot take trials that vary"):
+    with pytest.raises(ValueError, match="cannot take a number of trials for each"):
         jf.fit_distribution("binomial", [1, 2, 3], trials=[4, 5, 6], method="moments")
 
 

@@ -178,6 +178,8 @@ def test_a_threshold_at_the_smallest_value_gets_no_interval_and_no_anderson_darl
     ends = fit.confint(method="bootstrap")
     assert np.isnan(ends["scale"]).all()
     assert ends["shape"][0] < fit.params["shape"] < ends["shape"][1]
+    lower = fit.quantile_interval([0.001, 0.5], method="bootstrap").lower
+    assert_array_equal(np.isnan(lower), [True, False])
     found = fit.gof_pvalues(99, seed=0)
     assert np.isnan(found["ad"])
     assert found["cvm"] < 0.05
@@ -192,3 +194,18 @@ def test_an_interval_from_the_end_of_the_support_is_left_censoring():
     )
     one, other = (jf.fit_distribution("exponential", w).gof_pvalues(39, seed=0) for w in written)
     assert_close(one, other)
+
+
+@pytest.mark.exhaustive
+def test_classes_with_late_entry_are_grouped_again():
+    classes = jf.Intervals([0, 1, 2, 3, 1, 2, 3], [1, 2, 3, np.inf, 2, 3, np.inf])
+    seen = {"weights": [20, 12, 8, 10, 15, 9, 14], "truncate": ([0, 0, 0, 0, 1, 1, 1], None)}
+    fit = jf.fit_distribution("exponential", classes, **seen)
+    assert_close(fit.bootstrap(1000, kind="parametric", seed=0).stderr, fit.stderr, 0.12)
+
+
+@pytest.mark.exhaustive
+def test_replicates_of_counts_keep_the_share_of_each_left_limit():
+    k, limits = RNG.poisson(2, 1000), np.tile([0, 3], 500)
+    fit = jf.fit_distribution("poisson", np.maximum(k, limits), left_censored=k <= limits)
+    assert_close(fit.bootstrap(4000, kind="parametric", seed=0).stderr, fit.stderr, 0.04)

@@ -45,6 +45,11 @@ def test_the_empirical_distribution_under_left_censoring_and_late_entry():
     assert_allclose(fit.empirical().cdf, [0.5, 0.75, 0.75, 1, np.nan])
     fit = jf.fit_distribution("exponential", [1, 2, 3, 4], truncate=([0, 0, 1.5, 2.5], None))
     assert_allclose(fit.empirical().sf, [1 / 2, 1 / 4, 1 / 8, 0])
+    # One that is censored as it enters was never at risk.
+    seen = {"right_censored": [0, 0, 0, 1], "truncate": ([0, 0, 0, 2], None)}
+    assert_allclose(
+        jf.fit_distribution("exponential", [1, 2, 3, 2], **seen).empirical().sf[1], 1 / 3
+    )
     fit = jf.fit_distribution("exponential", jf.Intervals([1, 5], [2, 6]))
     with pytest.raises(ValueError, match="quantile_residuals"):
         fit.gof()

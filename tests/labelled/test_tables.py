@@ -11,6 +11,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from support import PEAK, START, X, assert_same_fit, peaks
@@ -376,3 +377,41 @@ def test_groups_of_traced_values():
         return jf.fit_curve("proportional", "x", "y", data=table, by="key").params["A"]
 
     assert_allclose(jax.jit(slopes)(keys * x + 1e-3 * np.cos(x)), [7, 3], 1e-3)
+
+
+def test_a_null_in_a_dictionary_column_is_no_category():
+    frame = lines().reset_index(drop=True)
+    table = pa.Table.from_pandas(frame.assign(t=pd.Categorical(frame["t"].mask(frame.index == 3))))
+    fit = jf.fit_curve("linear", "t", "v", data=table, by="id")
+    assert_allclose(values(fit), polyfits(frame.assign(t=table["t"].to_pylist()), "id"))
+    table = pa.Table.from_pandas(
+        frame.assign(id=pd.Categorical(frame["id"].mask(frame.index == 3)))
+    )
+    with pytest.raises(ValueError, match="the key 'id' is missing in row 3"):
+        jf.fit_curve("linear", "t", "v", data=table, by="id")
+
+
+def test_a_computed_x_is_not_looked_up_by_the_name_that_it_kept():
+    frame = lines()
+    fit = jf.fit_curve("linear", frame["t"] / 60, "v", data=frame, by="id")
+    with pytest.raises(ValueError, match="may have been computed from the column 't'"):
+        fit.predict(frame)
+
+
+def test_labelled_values_for_the_datasets_are_never_taken_by_position():
+    frame = lines(shuffle=False).assign(number=lambda rows: rows["id"].factorize()[0] ^ 2)
+    lowest = frame.groupby("id")["v"].min()
+    fit = jf.fit_curve("linear", "t", "v", data=frame, by="id", fixed={"B": lowest.to_xarray()})
+    assert_array_equal(fit.params["B"], lowest[frame["id"].unique()])
+
+    sorted_rows = pd.Series([1.0, 2, 3, 4]).sort_values(ascending=False)
+    with pytest.raises(ValueError, match="must be named for the keys"):
+        jf.fit_curve("linear", "t", "v", data=frame, by="number", fixed={"B": sorted_rows})
+    wide = pd.DataFrame(peaks(4), frame["id"].unique())
+    with pytest.raises(ValueError, match="has the index of y in another order"):
+        jf.fit_curve("linear", X, wide, fixed={"B": lowest})
+
+    cube = xr.DataArray(peaks(4), {"id": ("row", wide.index)}, ("row", "x"))
+    for fixed in (cube.min("x").sortby("id"), sorted_rows):
+        with pytest.raises(ValueError, match="in another order"):
+            jf.fit_curve("linear", X, cube, dim="x", fixed={"B": fixed})

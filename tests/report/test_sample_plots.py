@@ -37,6 +37,11 @@ def test_a_histogram_suits_rounded_values_and_says_what_it_leaves_out(drawn):
     assert "data (1.6% lie outside)" in ax.get_legend_handles_labels()[1]
 
 
+def test_a_value_at_a_detection_limit_has_only_its_own_share(drawn):
+    fit = jf.fit_distribution("exponential", [1, 1, 1, 2, 3], left_censored=[1, 1, 0, 0, 0])
+    assert_allclose(drawn(fit.plot("density", bins=[1, 2, 4]), "data")[-1], [0.2, 0.2])
+
+
 def test_qq_and_quantile_residuals(fit, drawn):
     assert_allclose(drawn(fit.plot("qq"), "data"), [NORMAL.ppf(CUNNANE), SAMPLE])
     ax, ranks = fit.plot("residuals"), np.arange(1, 65)

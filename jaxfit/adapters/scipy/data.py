@@ -136,9 +136,15 @@ def _read_x(xdata: Any) -> Any:
     if hasattr(xdata, "columns"):
         return Columns({name: np.asarray(xdata[name]) for name in xdata.columns})
     if isinstance(xdata, Mapping):
-        return Columns({k: np.asarray(v) if np.ndim(v) == 1 else v for k, v in xdata.items()})
+        return Columns({name: _column(value, name) for name, value in xdata.items()})
     is_array = isinstance(xdata, list | tuple | range) or hasattr(xdata, "__array__")
     return floats(xdata, "xdata") if is_array and not np.isscalar(xdata) else xdata
+
+
+def _column(value: Any, name: str) -> Any:
+    if np.ma.isMaskedArray(value):
+        return floats(value, f"xdata[{name!r}]")
+    return np.asarray(value) if np.ndim(value) == 1 else value
 
 
 def _try_out(f: Callable, x: Any, options: Options) -> Any:

@@ -5,9 +5,9 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import DensityMixin
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from jaxfit.adapters.sklearn.fitting import HoldsFit, check_sample_weight, fit_with
+from jaxfit.adapters.sklearn.fitting import HoldsFit, check_sample_weight, fit_with, validated
 from jaxfit.distributions.family import Family
 from jaxfit.fit import fit_distribution
 from jaxfit.inputs.parameters import ByName
@@ -43,7 +43,7 @@ class DensityEstimator(DensityMixin, HoldsFit):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the family. `sample_weight` is the number of times that each row was observed."""
         self._forget()
-        X = validate_data(self, X, dtype=float, ensure_all_finite="allow-nan", ensure_min_samples=2)
+        X = validated(self, X, ensure_all_finite="allow-nan", ensure_min_samples=2)
         weights = check_sample_weight(sample_weight, len(X))
         fit = fit_with(
             self, fit_distribution, self.family, X.T, without=["family"], weights=weights
@@ -54,7 +54,7 @@ class DensityEstimator(DensityMixin, HoldsFit):
     def score_samples(self, X: Any) -> np.ndarray:
         """The log density of each row, over the columns that it has values for."""
         check_is_fitted(self)
-        X = validate_data(self, X, dtype=float, ensure_all_finite="allow-nan", reset=False)
+        X = validated(self, X, ensure_all_finite="allow-nan", reset=False)
         return np.sum(self.result_.logpdf(X.T), axis=0, where=~np.isnan(X.T))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jaxfit.inputs.arrays import numbers
 from jaxfit.report.text import failures
 from jaxfit.result import Fit
 from jaxfit.result.warning import quietly
@@ -40,6 +41,12 @@ class HoldsFit(BaseEstimator):
         if failure := failure_of(fit, each):
             raise ValueError(failure)
         self.result_ = fit
+
+
+def validated(estimator: Any, *arrays: Any, **options: Any) -> Any:
+    """X and any y as doubles, with NaN for masked values, of which scikit-learn drops the mask."""
+    unmasked = (numbers(a, "X") if np.ma.isMaskedArray(a) else a for a in arrays)
+    return validate_data(estimator, *unmasked, dtype=float, **options)
 
 
 def fit_with(

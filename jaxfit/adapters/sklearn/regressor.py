@@ -5,9 +5,15 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from jaxfit.adapters.sklearn.fitting import HoldsFit, check_sample_weight, column_names, fit_with
+from jaxfit.adapters.sklearn.fitting import (
+    HoldsFit,
+    check_sample_weight,
+    column_names,
+    fit_with,
+    validated,
+)
 from jaxfit.curves.model import ModelLike, names_in
 from jaxfit.fit import fit_curve
 from jaxfit.inputs.options import not_among
@@ -52,7 +58,7 @@ class CurveRegressor(RegressorMixin, HoldsFit):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the curve. `sample_weight` multiplies the squared residuals."""
         self._forget()
-        X, y = validate_data(self, X, y, dtype=float, y_numeric=True, ensure_min_samples=2)
+        X, y = validated(self, X, y, y_numeric=True, ensure_min_samples=2)
         weights, columns = check_sample_weight(sample_weight, len(y)), self._choose_columns()
         x = _predictors(X, columns)
         fit = fit_with(
@@ -65,7 +71,7 @@ class CurveRegressor(RegressorMixin, HoldsFit):
     def predict(self, X: Any) -> np.ndarray:
         """The curve at each row."""
         check_is_fitted(self)
-        X = validate_data(self, X, dtype=float, reset=False)
+        X = validated(self, X, reset=False)
         return self.result_.predict(_predictors(X, self._columns))
 
     def _choose_columns(self) -> int | dict[str, int]:

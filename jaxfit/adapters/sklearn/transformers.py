@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from jaxfit.adapters.sklearn.fitting import failure_of, fit_with
+from jaxfit.adapters.sklearn.fitting import failure_of, fit_with, validated
 from jaxfit.curves.model import ModelLike, resolve
 from jaxfit.distributions.family import Family
 from jaxfit.distributions.resolve import resolve_family
@@ -32,7 +32,7 @@ class _RowTransformer(TransformerMixin, BaseEstimator, ABC):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check the settings against the columns of X."""
-        validate_data(self, X, dtype=float, ensure_all_finite="allow-nan")
+        validated(self, X, ensure_all_finite="allow-nan")
         choose("on_failure", self.on_failure, ("raise", "nan"))
         layout = read_parameters(self._names(), (), self.start, self.bounds, self.fixed).layout
         if self.n_features_in_ < len(layout.free):
@@ -57,7 +57,7 @@ class _RowTransformer(TransformerMixin, BaseEstimator, ABC):
     def fit_rows(self, X: Any) -> Fit:
         """The whole `Fit` of the rows, with the status of each."""
         check_is_fitted(self, "names_")
-        X = validate_data(self, X, dtype=float, ensure_all_finite="allow-nan", reset=False)
+        X = validated(self, X, ensure_all_finite="allow-nan", reset=False)
         return self._fit(X)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

@@ -39,6 +39,10 @@ class Steps(NamedTuple):
         x, first = np.unique(found.x[known], return_index=True)
         cdf, exact = found.cdf[known][first], lower == upper
         mass = np.diff(cdf, prepend=0) * np.isin(x, lower[exact])
+        if not is_discrete(subject) and mass[0] > 0:
+            # What is censored at the lowest value lies below it, and is no part of that step.
+            weights = subject.points.get("weights", 1) * (upper == x[0])
+            mass[0] *= (weights * exact).sum() / weights.sum()
         name = "empirical" if exact.all() else "Kaplan-Meier"
         return cls(name, x, x, cdf, mass, np.isin(x, [lower[~exact], upper[~exact]]))
 
