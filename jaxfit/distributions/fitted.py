@@ -43,8 +43,16 @@ class FittedSample:
         """Which parameters set a threshold that the likelihood may draw up to the sample."""
         structure = self.setting.structure
         parts = dict(zip(structure.family.names, structure.parts, strict=True))
-        edge = structure.family.edge if self.setting.method == "mle" else None
+        attained = getattr(self.setting.coordinates, "attains_edge", False)
+        edge = structure.family.edge if attained else None
         return np.isin(np.arange(len(structure.names)), parts[edge].slots if edge else ())
+
+    def edge_reach(self, values: Any, sizes: Any) -> Any:
+        """How far below the smallest value that threshold may well lie. NaN in a regression."""
+        if self.varies:
+            return np.nan * sizes
+        member = distribution_of(self.setting.structure, values, {}, False)
+        return member.quantile(1 - 0.05 ** (1 / sizes)) - values[..., self.edge_slots.argmax()]
 
     @property
     def needs_data(self) -> bool:

@@ -44,7 +44,7 @@ def index_of(value: Any) -> Any:
 def is_reordered(one: Any, other: Any) -> bool:
     """Whether two of pandas' indexes have the same labels in different orders."""
     alike = len(one) == len(other) and one.nlevels == other.nlevels
-    return bool(alike and not one.equals(other) and one.isin(other).all())
+    return bool(alike and not one.equals(other) and one.isin(other).all() and other.isin(one).all())
 
 
 def has_real_dtype(value: Any) -> bool:

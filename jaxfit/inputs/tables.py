@@ -109,6 +109,7 @@ class Table:
         """pandas would align a series with the table or with another, where this goes by rows."""
         if hasattr(value, "columns") and narwhals().dependencies.is_pandas_dataframe(value):
             self._check_order("datasets", value.index, name)
+            self._check_order("points", value.columns, name)
         if (theirs := index_of(value)) is None:
             return
         is_frame = not isinstance(self._data, Mapping)

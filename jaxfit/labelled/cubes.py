@@ -158,9 +158,9 @@ class Cube(Table):
             self._xr.align(self._lead, value, join="exact", copy=False)
         except ValueError as error:
             raise ValueError(f"{name} does not line up with the observations: {error}") from None
-        # xarray compares indexes only, and only those that both have. A bare axis counts from 0.
+        # xarray compares indexes only, and only those that both have. A bare batch counts from 0.
         for key, theirs in value.coords.items():
-            if theirs.ndim == 1 and (key in self._lead.coords or key in self._lead.dims):
+            if theirs.ndim == 1 and (key in self._lead.coords or key in self.sizes):
                 ours = self._lead[key]
                 if ours.ndim == 1 and is_reordered(ours.to_index(), theirs.to_index()):
                     raise ValueError(f"{name} has the observations' {key!r} in another order")

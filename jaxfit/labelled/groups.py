@@ -41,8 +41,11 @@ class Groups(Table):
         return self._arranged(self._numbers(value, name), name)
 
     def per_dataset(self, value: Any, name: str) -> Any:
-        if is_xarray(value) and value.indexes:
-            return self._aligned(value.to_series(), name)
+        if is_xarray(value) and value.ndim:
+            if own := [key for key in self.legend.key_names if key in value.coords]:
+                value = value.to_dataframe(name).reset_index().set_index(own)[name]
+            elif value.indexes:
+                value = value.to_series()
         if (series := as_series(value)) is None:
             return super().per_dataset(value, name)
         index, keys = narwhals().maybe_get_index(series), self.legend.key_names

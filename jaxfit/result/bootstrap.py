@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxfit.distributions.fitted import FittedSample
 from jaxfit.inference.bootstrap import (
     Replicates,
     acceleration,
@@ -156,23 +157,24 @@ class Bootstrap(Derived, PicturedBootstrap):
         if target and not target.smooth:
             ends = namespace(ends).floor(ends[0]), namespace(ends).ceil(ends[1])
         if (sample := self._fit._kind.sample) and sample.edge_slots.any():
-            void = self._rests_on_edge(target, sample.edge_slots, estimate, replicates)
+            void = self._rests_on_edge(sample, target, estimate)
             ends = [namespace(end).where(void, np.nan, end) for end in ends]
         return self._batched(ends[0]), self._batched(ends[1])
 
-    def _rests_on_edge(self, target: Target | None, slots: Any, estimate: Any, found: Any) -> Any:
-        """Whether a number varies mostly by a threshold that lies at the smallest value.
+    def _rests_on_edge(self, sample: FittedSample, target: Target | None, estimate: Any) -> Any:
+        """Whether a threshold at the smallest value matters more to a number than all the rest.
 
-        The true threshold is below that, where no replicate can put it.
+        The true threshold is below that value, where no replicate can put it.
         """
-        xp, own = namespace(found), self._fit._estimates
-        held = slots & xp.isnan(self._flat(own.stderr))[:, None]
-        values = xp.where(held, self._flat(own.values)[:, None], self._replicates.values)
-        rest = self._values(target, values)
-        by_edge, by_rest = (
-            xp.nansum(d**2, axis=1) for d in (found - rest, rest - estimate[:, None])
-        )
-        return by_edge > by_rest
+        own, xp = self._fit._estimates.map(self._flat), namespace(estimate)
+        held = (sample.edge_slots & xp.isnan(own.stderr))[:, None]
+        values = own.values[:, None]
+        lowest = values - sample.edge_reach(own.values, own.statistics["n_obs"])[:, None, None]
+        moved = self._values(target, xp.where(held, lowest, values))[:, 0]
+        others = self._values(target, xp.where(held, values, self._replicates.values))
+        with np.errstate(invalid="ignore"):
+            spread = xp.nansum((others - estimate[:, None]) ** 2, axis=1) / self.n
+            return ~((moved == estimate) | ((moved - estimate) ** 2 <= spread))
 
     def _studentized(
         self, target: Target | None, estimate: Any, replicates: Any, shares: Any

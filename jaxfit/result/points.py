@@ -26,16 +26,16 @@ def read_x(x: Any, keys: Keys, legend: Legend) -> Any:
 def _columns(table: Table, keys: Keys, legend: Legend) -> Any:
     """Those of the same names as the fit took its predictors from."""
 
-    def find(role: str, key: str) -> Any:
+    def find(role: str) -> Any:
         given = role if role in legend.columns else "x"
-        if given in legend.columns and given not in legend.looked_up:
+        if given not in legend.looked_up:
             raise ValueError(
-                f"the fit's {given} was given as values, which may have been computed from the "
-                f"column {legend.columns[given]!r}. Give values here too, not a frame."
+                f"the fit's {role} was given as values and not by name, so it may have been "
+                "computed from a column. Give values here too, not a frame."
             )
-        return table.find(legend.columns.get(given, key), role)
+        return table.find(legend.columns[given], role)
 
-    return {key: find(f"x[{key!r}]", key) for key in keys} if keys else find("x", "x")
+    return {key: find(f"x[{key!r}]") for key in keys} if keys else find("x")
 
 
 def _numbers(x: Any, key: str | None, legend: Legend) -> Any:

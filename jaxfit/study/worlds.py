@@ -1,5 +1,6 @@
 """Drawing datasets from a known truth, and fitting them."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -47,6 +48,8 @@ class Drawing:
     def covariate(self, source: Any, name: str) -> np.ndarray:
         """Likewise with the padding masked, so that no transform learns from it."""
         values = self.of(source, name)
+        if values.dtype == bool:
+            return values  # As numbers, its categories would have other names.
         return np.ma.array(values, mask=np.resize(np.arange(self.shape[1]) >= self.n, values.shape))
 
     def padded(self, y: np.ndarray) -> np.ndarray:
@@ -99,10 +102,10 @@ class SampleWorld:
     def _check_scale(self, factors: list[Factor]) -> None:
         """`poly` scales its columns by the rows that it sees, which would be a whole block's."""
         drawn = any(callable(self.covariates[name]) for f in factors for name in f.columns)
-        if drawn and any(f.transform.startswith("poly(") for f in factors):
+        if drawn and any(re.match(r"poly\((?!.*raw=True)", f.transform) for f in factors):
             raise ValueError(
                 "with a sampler among its covariates, the coefficients of poly have no fixed "
-                "meaning. Write the powers out, as in x + I(x**2), or give fixed values."
+                "meaning. Pass it raw=True, or give fixed values."
             )
 
     def fit(self, data: Arrays, y: np.ndarray, options: dict[str, Any]) -> Fit:

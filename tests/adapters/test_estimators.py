@@ -169,6 +169,8 @@ def test_masked_values_are_missing_ones():
     rows = np.ma.masked_equal(np.where(t == 4, -999, [2 * t + 1, 3 * t]), -999)
     found = CurveTransformer("linear").fit_transform(rows)
     assert_allclose(found, [[2, 1], [3, 0]], atol=1e-12)
+    with pytest.raises(ValueError, match="sample_weight must be finite"):
+        CurveRegressor("linear").fit(t[:, None], t, sample_weight=np.ma.masked_equal(t + 1, 5))
     # As x, too, in a dask array or a dict.
     assert_allclose(jf.fit_curve("linear", da.from_array(rows[1]), t).params["A"], 1 / 3)
     with pytest.raises(RuntimeError):

@@ -178,7 +178,7 @@ def test_a_threshold_at_the_smallest_value_gets_no_interval_and_no_anderson_darl
     ends = fit.confint(method="bootstrap")
     assert np.isnan(ends["scale"]).all()
     assert ends["shape"][0] < fit.params["shape"] < ends["shape"][1]
-    lower = fit.quantile_interval([0.001, 0.5], method="bootstrap").lower
+    lower = fit.quantile_interval([0.1, 0.9], method="bootstrap").lower
     assert_array_equal(np.isnan(lower), [True, False])
     found = fit.gof_pvalues(99, seed=0)
     assert np.isnan(found["ad"])

@@ -394,15 +394,16 @@ def test_a_null_in_a_dictionary_column_is_no_category():
 def test_a_computed_x_is_not_looked_up_by_the_name_that_it_kept():
     frame = lines()
     fit = jf.fit_curve("linear", frame["t"] / 60, "v", data=frame, by="id")
-    with pytest.raises(ValueError, match="may have been computed from the column 't'"):
+    with pytest.raises(ValueError, match="may have been computed from a column"):
         fit.predict(frame)
 
 
 def test_labelled_values_for_the_datasets_are_never_taken_by_position():
     frame = lines(shuffle=False).assign(number=lambda rows: rows["id"].factorize()[0] ^ 2)
     lowest = frame.groupby("id")["v"].min()
-    fit = jf.fit_curve("linear", "t", "v", data=frame, by="id", fixed={"B": lowest.to_xarray()})
-    assert_array_equal(fit.params["B"], lowest[frame["id"].unique()])
+    for fixed in (lowest.to_xarray(), lowest.to_xarray().swap_dims(id="row")):
+        fit = jf.fit_curve("linear", "t", "v", data=frame, by="id", fixed={"B": fixed})
+        assert_array_equal(fit.params["B"], lowest[frame["id"].unique()])
 
     sorted_rows = pd.Series([1.0, 2, 3, 4]).sort_values(ascending=False)
     with pytest.raises(ValueError, match="must be named for the keys"):
@@ -410,6 +411,10 @@ def test_labelled_values_for_the_datasets_are_never_taken_by_position():
     wide = pd.DataFrame(peaks(4), frame["id"].unique())
     with pytest.raises(ValueError, match="has the index of y in another order"):
         jf.fit_curve("linear", X, wide, fixed={"B": lowest})
+
+    with pytest.raises(ValueError, match="in another order"):
+        jf.fit_curve("linear", pd.Series(X)[::-1], wide)
+    assert jf.fit_curve("linear", X, wide.set_axis([0] * 4), start={"A": sorted_rows}).ok.all()
 
     cube = xr.DataArray(peaks(4), {"id": ("row", wide.index)}, ("row", "x"))
     for fixed in (cube.min("x").sortby("id"), sorted_rows):

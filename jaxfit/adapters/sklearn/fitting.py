@@ -44,9 +44,13 @@ class HoldsFit(BaseEstimator):
 
 
 def validated(estimator: Any, *arrays: Any, **options: Any) -> Any:
-    """X and any y as doubles, with NaN for masked values, of which scikit-learn drops the mask."""
-    unmasked = (numbers(a, "X") if np.ma.isMaskedArray(a) else a for a in arrays)
-    return validate_data(estimator, *unmasked, dtype=float, **options)
+    """X and any y, as doubles."""
+    return validate_data(estimator, *map(_unmasked, arrays), dtype=float, **options)
+
+
+def _unmasked(array: Any) -> Any:
+    """With NaN for what is masked. scikit-learn would drop the mask and keep the value."""
+    return numbers(array, "a masked array") if np.ma.isMaskedArray(array) else array
 
 
 def fit_with(
@@ -70,7 +74,7 @@ def check_sample_weight(weights: Any, count: int) -> np.ndarray | None:
     """One weight for each row of X, or None."""
     if weights is None:
         return None
-    weights = np.asarray(weights, float)
+    weights = np.asarray(_unmasked(weights), float)
     if weights.shape not in ((), (count,)):
         raise ValueError(f"sample_weight has shape {weights.shape}, but X has {count} rows")
     if not (np.isfinite(weights) & (weights >= 0)).all() or not weights.any():
