@@ -12,7 +12,7 @@ from jaxfit.curves.outline import Outline
 from jaxfit.curves.structure import Structure
 from jaxfit.solver.diagnosis import inverse_root
 from jaxfit.solver.linalg import epsilon
-from jaxfit.solver.sums import gram, once, sums
+from jaxfit.solver.sums import gram, maxima, once, sums
 
 # Standard deviations of the correlation between neighbouring residuals. A false alarm costs a
 # search, which is as much as a hundred fits.
@@ -23,6 +23,8 @@ _CLEAR_SIGNAL = 60
 _CLEAR_WAVE = 200
 # With fewer spare points than this, a pattern would not show.
 _FEW_POINTS = 12
+# The most steps of a grid that are looked for between the closest points.
+_FINEST = 8
 # The chance of a wrong basin that is put up with, to spare a small dataset its search.
 _CHANCE = 3e-5
 # The share of the variance that a start borrowed from another dataset may leave unexplained.
@@ -116,14 +118,23 @@ def spurious(outline: Outline, structure: Structure, params: Sequence[Array] | A
 
 
 def _aliased(outline: Outline, structure: Structure, params: Sequence[Array] | Array) -> Array:
-    """Whether some wave turns by more than half a cycle between every two neighbouring points."""
+    """Whether some wave turns by more than half a cycle in each step of the points' grid."""
     curve, found = outline.curve, jnp.zeros((), bool)
     if not structure.angles or len(curve.inputs) > 1:
         return found
     merged = structure.layout.merge(params, curve.data.fixed)
-    apart = outline.used & (outline.neighbours(outline.x, 1) != outline.x)
+    gaps = outline.neighbours(outline.x, 1) - outline.x
+    apart = outline.used & (gaps != 0)
+    most = jnp.pi * _steps_in_least_gap(outline, gaps, apart)
     for angle in structure.program.bind(curve.inputs, curve.data.consts, structure.angles)(merged):
         if angle.shape == outline.x.shape:
             least, _ = outline.span_of(jnp.abs(outline.neighbours(angle, 1) - angle), apart)
-            found = found | ((least > jnp.pi) & apart.any())
+            found = found | ((least > most) & apart.any())
     return found
+
+
+def _steps_in_least_gap(outline: Outline, gaps: Array, apart: Array) -> Array:
+    """Gaps of three and four days lie on a grid of one. Without a grid, the least is the step."""
+    ratios = jnp.where(apart, gaps * (1 / outline.span_of(gaps, apart)[0]), 0)
+    misses = maxima([jnp.abs(k * ratios - jnp.round(k * ratios)) for k in range(1, _FINEST + 1)])
+    return (jnp.argmax(jnp.stack(misses) < 1e-3) + 1).astype(gaps.dtype)

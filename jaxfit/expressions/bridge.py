@@ -228,5 +228,7 @@ def _translate(value: Any, seen: dict) -> Any:
     if type(value).__module__.startswith("scipy.stats") and hasattr(value, "name"):
         return _StandIn(value, seen)
     if package == "math" and callable(value):
-        return _either(value, value.__name__, jnp, special)
+        # NumPy has these two names for other functions.
+        homes = () if value.__name__ in ("remainder", "isclose") else (jnp, special)
+        return _either(value, value.__name__, *homes)
     return referring_to(_translate, value, seen)

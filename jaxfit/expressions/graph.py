@@ -89,6 +89,8 @@ class Graph(Nodes):
                 return list(args)
             if source.op == "literal" and source.apply.dtype.kind in "iu" and dtype.kind == "f":
                 return [self._literal(dtype.type(source.apply))]
+            if dtype.kind in "biu" and eqn.invars[0].aval.dtype.kind == "f":
+                op = "truncate"  # Unlike other conversions, it changes the values.
         self.rules_hold_arrays |= op.startswith("custom_") and bool(eqn.params.get("num_consts"))
         settings = tuple(
             (name, self._fingerprint(value))

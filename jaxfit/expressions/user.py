@@ -15,7 +15,7 @@ from jax import errors
 
 from jaxfit.batch.slots import slots
 from jaxfit.expressions.bridge import UnsupportedError, call_bridged
-from jaxfit.expressions.copies import LIBRARIES
+from jaxfit.expressions.copies import LIBRARIES, is_users, references
 from jaxfit.expressions.program import Program, Traced, trace
 from jaxfit.expressions.tape import Tape, for_tape
 
@@ -73,7 +73,10 @@ class UserFunction:
     @property
     def may_differ(self) -> bool:
         """Whether its trace might not be what it computes with NumPy arrays."""
-        return self.bridged or _may_act_otherwise(_code_of(self.function))
+        reached = filter(is_users, references(self.function, {}).values())
+        return self.bridged or any(
+            map(_may_act_otherwise, map(_code_of, (self.function, *reached)))
+        )
 
     def __call__(self, *args: Any) -> Any:
         leaves = jax.tree.leaves(args)
@@ -188,11 +191,13 @@ def _code_of(function: Callable) -> CodeType | None:
 
 @lru_cache(maxsize=256)
 def _may_act_otherwise(code: CodeType | None) -> bool:
-    """Whether some code changes a value in place, or asks for its type."""
-    instructions = dis.get_instructions(code) if code else ()
-    return any(
+    """Whether some code, or any inside it, changes a value in place or asks for its type."""
+    if code is None:
+        return False
+    inner = (const for const in code.co_consts if isinstance(const, CodeType))
+    return any(map(_may_act_otherwise, inner)) or any(
         i.argrepr.endswith("=") if i.opname == "BINARY_OP" else i.argval in _TYPE_TESTS
-        for i in instructions
+        for i in dis.get_instructions(code)
     )
 
 

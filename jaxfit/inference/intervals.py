@@ -29,7 +29,8 @@ def delta_ends(
     _check_smooth(target)
     values, errors = target.values(estimates.values), target.errors(estimates.values, estimates.cov)
     links = ["log" if target.positive else "identity"]
-    errors = (errors**2 + noise) ** 0.5 if np.ndim(noise) or noise else errors
+    with np.errstate(invalid="ignore"):  # Weights of 1/y give no variance to a curve below zero.
+        errors = (errors**2 + noise) ** 0.5 if np.ndim(noise) or noise else errors
     return wald_intervals(
         values, errors, links, level, kind.degrees_of_freedom(estimates.statistics)
     )

@@ -76,13 +76,13 @@ class UncertainResult(Estimated, Derived):
         """A curve at x, with an interval for one new observation at each point.
 
         A fit with `sigma`, `weights` as an array or `covariance` needs the `sigma` of the new
-        points, on the same scale.
+        points, on the same scale. The noise of a count follows from its mean.
         """
         noise, arrays = self._kind.noise, self._datasets("prediction_band").arrays
         if noise is None or noise.loss != "squared":
             raise ValueError('a prediction band needs the fit of a curve with loss="squared"')
         weighted = bool({"sigma", "weights"} & arrays.keys()) or "covariance" in self._constants
-        if (sigma is None) == weighted:
+        if (sigma is None) == (weighted and not self._kind.counts):
             raise ValueError(
                 "give sigma= for the new points if, and only if, the fit had one for each"
             )

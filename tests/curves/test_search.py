@@ -132,6 +132,21 @@ def test_a_wave_with_gaps_of_any_pattern():
 
 
 @pytest.mark.exhaustive
+def test_a_wave_may_turn_fully_between_points_that_lie_on_a_finer_grid():
+    days = np.cumsum(np.tile([3.0, 4, 5, 3], 6))
+    y, _ = noisy(np.sin(2.2 * days + 1), np.random.default_rng(0))
+    assert_allclose(jf.fit_curve("a*sin(w*x + 1)", days, y).params["w"], 2.2, 1e-3)
+
+
+@pytest.mark.exhaustive
+def test_a_bound_on_the_amplitude_leaves_the_phase_canonical():
+    phases = np.linspace(-3, 3, 40)
+    y, _ = noisy(-2 * np.sin(1.3 * T + phases[:, None]), np.random.default_rng(0))
+    fit = jf.fit_curve("sinusoid", T, y, bounds={"A": (None, 0)})
+    assert_allclose(fit.params["C"], phases, atol=0.06)
+
+
+@pytest.mark.exhaustive
 def test_a_spare_decay_goes_where_it_helps_most():
     x = np.linspace(0, 10, 33)[1:]
     y = np.repeat([7, 5, 4, 3, 2, 1, 0, -1, 0, -1], [1, 1, 1, 2, 2, 6, 16, 1, 1, 1]).astype(float)

@@ -82,6 +82,12 @@ def changes_a_view(x, a):
     return y
 
 
+def changes_a_second_name(x, a):
+    total = base = a * x
+    total += 1
+    return total * base
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
@@ -90,6 +96,8 @@ def changes_a_view(x, a):
         (lambda x, a: float(a) * x, "as a Python number"),
         (lambda x, a: scipy.special.j0(a * x), "no counterpart of j0"),
         (changes_a_view, "change in place"),
+        (lambda x, a: changes_a_second_name(x, a), "change in place"),
+        (lambda x, a: x + math.remainder(a, 4), "no counterpart of remainder"),
         (lambda x, a: a * x if isinstance(x, np.ndarray) else a + x, "type of x"),
         (lambda x, a: scipy.integrate.odeint(lambda y, _: -a * y, 1, x)[:, 0], "experimental.ode"),
     ],
@@ -97,6 +105,11 @@ def changes_a_view(x, a):
 def test_what_cannot_be_traced_says_what_to_change(function, message):
     with pytest.raises(TypeError, match=message):
         jf.fit_curve(function, X, X, start={"a": 1})
+
+
+def test_a_cast_to_whole_numbers_is_not_overlooked():
+    fit = jf.fit_curve(lambda x, a, b: a * x.astype(int) + b, X, 2 * np.floor(X) + NOISE)
+    assert_allclose(list(fit.params.values()), np.polyfit(np.floor(X), 2 * np.floor(X) + NOISE, 1))
 
 
 def test_derivatives_stay_finite_at_a_zero_dose_and_in_saturation():
