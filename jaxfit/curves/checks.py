@@ -137,4 +137,6 @@ def _steps_in_least_gap(outline: Outline, gaps: Array, apart: Array) -> Array:
     """Gaps of three and four days lie on a grid of one. Without a grid, the least is the step."""
     ratios = jnp.where(apart, gaps * (1 / outline.span_of(gaps, apart)[0]), 0)
     misses = maxima([jnp.abs(k * ratios - jnp.round(k * ratios)) for k in range(1, _FINEST + 1)])
-    return (jnp.argmax(jnp.stack(misses) < 1e-3) + 1).astype(gaps.dtype)
+    # Even x that have been rounded lie on a finer grid too, but barely tell an alias from a wave.
+    even = (misses[0] < 0.26) & (outline.count > _FEW_POINTS)
+    return jnp.where(even, 1, jnp.argmax(jnp.stack(misses) < 1e-3) + 1).astype(gaps.dtype)

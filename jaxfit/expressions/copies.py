@@ -2,6 +2,7 @@
 
 import types
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
@@ -21,7 +22,8 @@ def references(value: Any, found: dict[int, Any]) -> dict[int, Any]:
             for name in global_names(value.__code__):
                 references(value.__globals__.get(name), found)
             for cell in value.__closure__ or ():
-                references(cell.cell_contents, found)
+                with suppress(ValueError):  # A name that has not been assigned yet.
+                    references(cell.cell_contents, found)
     return found
 
 
