@@ -186,7 +186,10 @@ class Projection:
 
 
 def _unexplained(rows: list[list[Array]]) -> Array:
-    """The sum of squares that a regression leaves, from the lower triangle of inner products."""
+    """The sum of squares that a regression leaves, from the lower triangle of inner products.
+
+    `eliminate` would stack them in small matrices, which XLA is slow to lay out for each candidate.
+    """
     while len(rows) > 1:
         (pivot,), *rest = rows
         inverse = reciprocal(pivot * (1 + _RIDGE * epsilon(pivot.dtype)))

@@ -19,7 +19,7 @@ from jaxfit.curves.projection import Projection
 from jaxfit.curves.sites import Kind, is_location, sites_of
 from jaxfit.curves.structure import Phase, Structure
 from jaxfit.solver.linalg import epsilon
-from jaxfit.solver.local import clip
+from jaxfit.solver.local import within
 
 
 class Move(NamedTuple):
@@ -69,15 +69,13 @@ class Symmetry:
         spread = jnp.square(outline.root * outline.centred).sum()
         allowed = epsilon(params.dtype) ** 0.7 * spread + 1e4 * projection.rounding
 
-        def inside(params: Array) -> Array:
-            return (clip(params, curve.data.box) == params).all()
-
         def attempt(stays_inside: Any, params: Array, index: Array) -> tuple[Array, None]:
             wanted = jnp.stack([move.wanted(params) for move in self.moves])[index]
             moved = jnp.stack([move.apply(params) for move in self.moves])[index]
             moved, _ = projection.solve(moved[projection.nonlinear])
             same = jnp.square(projection.residuals(moved)).sum() <= allowed
-            return jnp.where(wanted & same & (inside(moved) | ~stays_inside), moved, params), None
+            permitted = within(moved, curve.data.box) | ~stays_inside
+            return jnp.where(wanted & same & permitted, moved, params), None
 
         def run(stays_inside: Any) -> Array:
             return lax.scan(partial(attempt, stays_inside), params, jnp.arange(len(self.moves)))[0]
@@ -86,7 +84,7 @@ class Symmetry:
             return run(np.False_)
         # One move may leave the bounds and the next return. If none does, the others still count.
         free, held = jax.vmap(run)(jnp.array([False, True]))
-        return jnp.where(inside(free), free, held)
+        return jnp.where(within(free, curve.data.box), free, held)
 
     def _wrong_sign(self, params: Array, param: int) -> Array:
         return jnp.where(self.start[param] < 0, params[param] > 0, params[param] < 0)

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxfit.batch.elementwise import map_elements
 from jaxfit.distributions.call import column_keys
+from jaxfit.distributions.coordinates import Linking
 from jaxfit.distributions.design import Design
 from jaxfit.distributions.distribution import Distribution
 from jaxfit.distributions.observations import Observed, Points, observe
@@ -41,11 +42,9 @@ class FittedSample:
     @property
     def edge_slots(self) -> np.ndarray:
         """Which parameters set a threshold that the likelihood may draw up to the sample."""
-        structure = self.setting.structure
-        parts = dict(zip(structure.family.names, structure.parts, strict=True))
-        attained = getattr(self.setting.coordinates, "attains_edge", False)
-        edge = structure.family.edge if attained else None
-        return np.isin(np.arange(len(structure.names)), parts[edge].slots if edge else ())
+        structure, spec = self.setting.structure, self.setting.coordinates
+        edges = filter(spec.is_edge, structure.parts) if isinstance(spec, Linking) else ()
+        return np.isin(np.arange(len(structure.names)), [s for part in edges for s in part.slots])
 
     def edge_reach(self, values: Any, sizes: Any) -> Any:
         """How far below the smallest value that threshold may well lie. NaN in a regression."""

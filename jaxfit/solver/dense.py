@@ -11,7 +11,7 @@ from jax.scipy.linalg import cho_solve
 
 from jaxfit.solver.diagnosis import allowed_gain, held_by_bounds, verdict
 from jaxfit.solver.linalg import epsilon, norm, reciprocal, singly
-from jaxfit.solver.local import Box, Quadratic, clip
+from jaxfit.solver.local import Box, Quadratic, clip, within
 from jaxfit.solver.newton import End
 from jaxfit.solver.problem import Diagnosis
 from jaxfit.solver.status import Status
@@ -89,7 +89,7 @@ def _levels_off(objective: Objective, end: End, root: Array, box: Box | None) ->
     def is_free(move: Array) -> Array:
         there = end.params + move
         rise = objective(there) - end.local.level.value
-        return (clip(there, box) == there).all() & (rise < _LEVEL * end.local.level.unit)
+        return within(there, box) & (rise < _LEVEL * end.local.level.unit)
 
     return lax.map(is_free, jnp.vstack([moves, -moves]), batch_size=32).reshape(2, -1).any(axis=0)
 

@@ -171,6 +171,11 @@ def clip(params: Array, box: Box | None) -> Array:
     return params if box is None else jnp.clip(params, box.lower, box.upper)
 
 
+def within(params: Array, box: Box | None) -> Array:
+    """Whether a point is within the bounds. One with a NaN is not."""
+    return (clip(params, box) == params).all()
+
+
 def _floor(local: Any, params: Array) -> Array:
     return local.level.rounding + jnp.square(epsilon(params.dtype) * params * local.norms).sum()
 

@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from jaxfit.solver.diagnosis import certify, diagnose
 from jaxfit.solver.linalg import norm, outer_square
-from jaxfit.solver.local import Level, clip
+from jaxfit.solver.local import Level, clip, within
 from jaxfit.solver.newton import End, Expand, anyone, minimize
 from jaxfit.solver.problem import Diagnosis, Problem
 from jaxfit.solver.runaway import runs_away
@@ -148,7 +148,7 @@ def runaway(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
 def tidy(problem: Problem, plan: Plan, state: State) -> tuple[State, Report]:
     """Move to the canonical one of several equal optima, and have its errors computed."""
     params = problem.canonical(state.params)
-    moves = (params != state.params).any() & (clip(params, problem.box) == params).all()
+    moves = (params != state.params).any() & within(params, problem.box)
     params = jnp.where(moves, params, state.params)
     following = jnp.where(moves, plan.descent, Pass.DONE)
     return state._replace(params=params, tidied=True, next=following), {}
