@@ -70,6 +70,9 @@ class Family:
     """The maximum for a sample with no censoring or truncation. Built-in ones use `sample.xp`."""
     symmetric: bool = False
     """Whether the first parameter is a centre of symmetry, so that odd moments add nothing."""
+    dispersion: Mapping[str, float] | None = None
+    """The powers of the parameters whose product measures the spread at a given location. Empty if
+    the location decides the spread, and None if that is not known."""
     has_mean: bool = True
     rivals: bool = False
     """Whether, with its scale held, the likelihood can have a maximum at each cluster of values."""

@@ -1,15 +1,15 @@
 """Wald and profile intervals, for the parameters or for functions of them."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxfit.inference.estimates import Estimates
 from jaxfit.inference.kind import Kind
-from jaxfit.inference.profile import profile_ends
 from jaxfit.inference.source import Source
-from jaxfit.inference.targets import Target, linked_parameters
-from jaxfit.inference.wald import critical_value, wald_intervals
+from jaxfit.inference.targets import Target, linked_parameters, logarithm
+from jaxfit.inference.wald import wald_intervals
 
 _UNLINK: dict[str, Any] = {"identity": np.asarray, "log": np.exp, "inverse": np.reciprocal}
 
@@ -36,32 +36,35 @@ def delta_ends(
     )
 
 
-def profile_of(source: Source, target: Target, level: float) -> tuple[Any, Any]:
-    """The profile intervals of a target."""
-    _check_smooth(target)
-    critical, batch = _critical(source, level), (*source.shape, target.size)
-    values, cov = (
-        a.reshape(*source.shape, *a.shape[1:])
-        for a in (source.estimates.values, source.estimates.cov)
-    )
-    ends = profile_ends(
-        source, target, critical, target.errors(values, cov).reshape(len(critical), target.size)
-    )
-    return ends[..., 0].reshape(batch), ends[..., 1].reshape(batch)
+def likelihood_ends(
+    source: Source, target: Target | None, level: float, method: Callable
+) -> tuple[Any, Any]:
+    """The intervals of a target or of the parameters, by `profile_ends` or `calibrated_ends`."""
+    size = target.size if target else len(source.kind.layout.names)
+    if not source.datasets.count * size:
+        ends = np.zeros((source.datasets.count, size, 2), source.dtype)
+    elif target is None:
+        ends = _of_parameters(source, level, method)
+    else:
+        _check_smooth(target)
+        logs = target.positive and source.kind.sample is not None
+        ends = method(source, logarithm(target) if logs else target, level, logs)
+        with np.errstate(over="ignore"):
+            ends = np.exp(ends) if logs else ends
+    ends = ends.reshape(*source.shape, *ends.shape[1:])
+    return ends[..., 0], ends[..., 1]
 
 
-def profile_of_parameters(source: Source, level: float) -> tuple[Any, Any]:
+def _of_parameters(source: Source, level: float, method: Callable) -> np.ndarray:
     """Each is walked on the scale on which the solver moves it, so that it can reach its limits."""
-    kind, found, free = source.kind, source.estimates, list(source.kind.layout.free)
+    kind, free = source.kind, list(source.kind.layout.free)
     domains = kind.sample.setting.structure.domains if kind.sample else {}
     links = [
         domains[name].solver_link if name in domains else "identity" for name in kind.layout.names
     ]
-    target, critical = linked_parameters(links, free), _critical(source, level)
-    errors = target.errors(found.values, found.cov)
-    linked = profile_ends(source, target, critical, errors, np.array(links)[free] == "log")
+    linked = method(source, linked_parameters(links, free), level, np.array(links)[free] == "log")
 
-    ends = np.repeat(found.values[..., None], 2, axis=-1)
+    ends = np.repeat(source.estimates.values[..., None], 2, axis=-1)
     bounds = source.constants.get("lower", -np.inf), source.constants.get("upper", np.inf)
     with np.errstate(divide="ignore", over="ignore"):
         for index, slot in enumerate(free):
@@ -73,17 +76,7 @@ def profile_of_parameters(source: Source, level: float) -> tuple[Any, Any]:
             ends[:, free, side], bound, rtol=1e3 * np.finfo(source.dtype).eps, atol=0
         )
         ends[:, free, side] = np.where(on_bound, bound, np.clip(ends[:, free, side], *bounds))
-    ends = ends.reshape(*source.shape, *ends.shape[1:])
-    return ends[..., 0], ends[..., 1]
-
-
-def _critical(source: Source, level: float) -> np.ndarray:
-    if not source.kind.is_likelihood:
-        raise ValueError(
-            "a profile needs a likelihood, and this method or loss has none. Use fit.bootstrap()."
-        )
-    dof = source.kind.degrees_of_freedom(source.estimates.statistics)
-    return np.broadcast_to(critical_value(level, dof), len(source.estimates.status))
+    return ends
 
 
 def _check_smooth(target: Target) -> None:

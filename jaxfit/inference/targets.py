@@ -117,6 +117,19 @@ def linked_parameters(links: Sequence[str], slots: Sequence[int]) -> Target:
 
 
 @dataclass(frozen=True)
+class _Logarithm:
+    function: Callable
+
+    def __call__(self, params: Sequence[Array], inputs: dict[str, Array], consts: tuple) -> Array:
+        return jnp.log(self.function(params, inputs, consts))
+
+
+def logarithm(target: Target) -> Target:
+    """The logarithms of a positive target's numbers."""
+    return target._replace(function=_Logarithm(target.function), positive=False)
+
+
+@dataclass(frozen=True)
 class _Run:
     program: Program
     names: tuple[str, ...] = ()

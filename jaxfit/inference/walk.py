@@ -30,9 +30,7 @@ class Reach(NamedTuple):
 
     side: Any
     critical: Any
-    """The root of the rise that is sought, in units of `variance`."""
-    variance: Any
-    """The rise in the reported objective at one standard error."""
+    """The root of the rise that is sought, where one standard error makes a root of one."""
     error: Any
     """The function's standard error, or NaN."""
     farthest: Any
@@ -74,7 +72,7 @@ class ProfileEnd:
     def __call__(self, data: Dataset, reach: Reach, inputs: dict, consts: tuple) -> Array:
         problem = self.description(data)
         problem.soften()
-        dtype, unit = data.start.dtype, 2 * reach.variance * problem.per_objective
+        dtype = data.start.dtype
 
         def function(params: Array) -> Array:
             values = self.layout.merge(problem.leave(params), data.fixed)
@@ -95,6 +93,7 @@ class ProfileEnd:
 
         start = problem.enter(data.start)
         base = (problem.factor if self.careful else problem.expand)(start, None)
+        unit = problem.variance(start, base.level)
         estimate, slopes = with_slopes(start)
         own = jnp.sqrt(unit * jnp.square(slopes * reciprocal(base.norms)).sum())
         first = jnp.where(

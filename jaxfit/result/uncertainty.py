@@ -5,14 +5,10 @@ from typing import Any
 import jax
 
 from jaxfit.inference.bootstrap import check_count, run_bootstrap
-from jaxfit.inference.intervals import (
-    Interval,
-    delta_ends,
-    profile_of,
-    profile_of_parameters,
-)
+from jaxfit.inference.intervals import Interval, delta_ends, likelihood_ends
 from jaxfit.inference.keyed import bootstrap_in_trace
 from jaxfit.inference.prediction import prediction_ends
+from jaxfit.inference.profile import calibrated_ends, profile_ends
 from jaxfit.inference.replicates import choose_kind
 from jaxfit.inference.source import Source
 from jaxfit.inference.targets import Target
@@ -101,17 +97,14 @@ class UncertainResult(Estimated, Derived):
 
     def _ends(self, target: Target | None, level: float, method: str | None) -> tuple[Any, Any]:
         kind, found = self._kind, self._estimates
-        method = choose("method", method or "wald", ("wald", "profile", "bootstrap"))
+        method = choose("method", method or "auto", ("auto", "wald", "profile", "bootstrap"))
         if method == "bootstrap":
             n = max(_REPLICATES, int(100 / (1 - level)))
             return self._bootstrap(n, 0, None, None, None)._ends(target, level, None)
         if method == "profile":
-            source = self._source("a profile")
-            return (
-                profile_of(source, target, level)
-                if target
-                else profile_of_parameters(source, level)
-            )
+            return likelihood_ends(self._source("a profile"), target, level, profile_ends)
+        if method == "auto":
+            return likelihood_ends(self._source("a profile"), target, level, calibrated_ends)
         if target:
             return delta_ends(kind, found, target, level)
         return wald_intervals(

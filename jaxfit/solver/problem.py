@@ -119,6 +119,10 @@ class Problem(ABC):
         saved = (self.status == Status.TOO_FEW_POINTS) & (self.count > 0)
         self.status = jnp.where(saved, Status.OK, self.status)
 
+    def variance(self, params: Array, level: Level) -> Array:
+        """What the inverse curvature is multiplied by to give the covariance."""
+        return jnp.ones_like(level.value)
+
     def covariance_root(self, params: Array, level: Level, root: Array) -> Array:
         """A root of the covariance, from one of the inverse curvature (root @ root.T)."""
         return root

@@ -165,6 +165,7 @@ FAMILIES = (
         tails=_negative_tails,
         slow_tails=True,
         support="counts",
+        dispersion={"size": -1},
         guess=_negative_guess,
         moments=_negative_moments,
     ),

@@ -1,0 +1,114 @@
+"""Critical values for the profile, calibrated for small samples.
+
+The signed root of twice the drop in the log-likelihood is standard normal only in large samples.
+Where a dispersion is estimated, its distribution is taken to be the one that it has in a normal
+linear model with as many observations and parameters. There it is known exactly, and depends on
+the quantity only through its correlation with the estimated dispersion: Student's t gives it for a
+coefficient, chi-square for the standard deviation, and the noncentral t for a quantile.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from jaxfit.distributions.observations import Points, given_ends
+from jaxfit.inference.kind import Kind
+from jaxfit.inference.source import Source
+from jaxfit.inference.wald import critical_value
+from jaxfit.inputs.dataset import present
+from jaxfit.inputs.mapping import map_datasets
+
+# The correlations at which the normal model is solved. A polynomial through them gives the rest.
+_NODES = np.sin(np.pi * np.arange(-4, 5) / 8)
+# Beyond this the calibration is under 0.1%, and scipy's noncentral t grows slow and then fails.
+_LARGEST = 1e6
+
+
+def dispersion_powers(kind: Kind) -> tuple[float, ...] | None:
+    """The power of each free parameter in the product that measures the dispersion.
+
+    They are all zero if the model may have a dispersion but does not say which. None means that
+    it has none to estimate. That of a curve is no parameter, and Student's t allows for it.
+    """
+    names = [kind.layout.names[slot] for slot in kind.layout.free]
+    unknown = (0.0,) * len(names) if len(names) > 1 else None
+    if kind.sample is None:
+        return None if kind.curve else unknown
+    structure = kind.sample.setting.structure
+    family = structure.family
+    if family.dispersion is None:
+        return None if family.values.discrete else unknown
+    powers = tuple(float(family.dispersion.get(name, 0)) for name in names)
+    if any(powers):
+        return powers
+    parts = (structure.parts[family.names.index(name)] for name in family.dispersion)
+    return unknown if any(part.link for part in parts) else None
+
+
+def calibrate(source: Source, level: float) -> np.ndarray:
+    """For each dataset, three polynomials in the correlation, of shape (datasets, 3, degree + 1).
+
+    For the upper end they give the critical root, and where the end lies in the normal model: how
+    many standard errors along the quantity at a constant dispersion, and how many along the
+    dispersion. The lower end is the upper end of the negated quantity.
+    """
+    kind, statistics = source.kind, source.estimates.statistics
+    plain = critical_value(level, kind.degrees_of_freedom(statistics))
+    table = np.zeros((len(source.estimates.status), 3, len(_NODES)))
+    table[:, :2, -1] = np.reshape(plain, (-1, 1))
+    if (powers := dispersion_powers(kind)) is None:
+        return table
+    others = len(powers) - 1
+    count = np.clip(np.nan_to_num(_effective_size(source)), others + 1, _LARGEST)
+    # Sizes that agree to three digits share their solution.
+    last_digit = 10 ** np.maximum(np.floor(np.log10(count)) - 2, 0)
+    sizes, which = np.unique(np.round(count / last_digit) * last_digit, return_inverse=True)
+    sizes = np.maximum(sizes, others + 1)[:, None]
+    solved = _normal_model(sizes, sizes - others, (1 + level) / 2)
+    if not any(powers):
+        solved[:, 1], solved[:, 2] = solved[:, 0], 0
+    return (solved @ np.linalg.inv(np.vander(_NODES)).T)[which]
+
+
+def _normal_model(n: np.ndarray, dof: np.ndarray, probability: float) -> np.ndarray:
+    """The three figures of `calibrate` at each node, for n observations and dof residual ones.
+
+    In units of its standard error the quantity is `free` u + `tied` sigma, where u is a coefficient
+    in its own standard errors and sigma is the standard deviation over its estimate.
+    """
+    from scipy.special import chdtri, nctdtrit  # Imported late: it takes longer than jaxfit.
+
+    free, tied = np.sqrt(1 - _NODES**2), _NODES * np.sqrt(2 * n)
+    end = tied * np.sqrt(n / chdtri(dof, np.where(tied > 0, probability, 1 - probability)))
+    inner = slice(1, -1)
+    quantile = nctdtrit(dof, tied[:, inner] / free[inner], probability)
+    end[:, inner] = free[inner] * np.sqrt(n / dof) * quantile
+    # The best fit with the quantity at that end has sigma = 1 / precision.
+    length = n * free**2 + end**2
+    root = np.sqrt((end * tied) ** 2 + 4 * n * free**2 * length)
+    precision = (end * tied + root) / (2 * length)
+    along = (end / precision - tied) * n / length
+    deviance = n * (precision**2 - 1 - 2 * np.log(precision)) + (free * along) ** 2
+    critical = np.sign(end - tied) * np.sqrt(deviance)
+    return np.stack([critical, along / precision, -np.sqrt(2 * n) * np.log(precision)], axis=1)
+
+
+def _effective_size(source: Source) -> np.ndarray:
+    """The number of observations that tell of the dispersion."""
+    sample, count = source.kind.sample, source.estimates.statistics["n_obs"]
+    if sample is None or not sample.setting.kinds.censored:
+        return count
+    nothing = np.zeros((*source.shape, 1))
+    return np.ravel(map_datasets(_uncensored, source.datasets, nothing))
+
+
+def _uncensored(points: Points, *_: Any) -> Any:
+    """The observations with two finite ends. One open below and one open above count as one."""
+    lower, upper = given_ends(points)
+    xp = lower.__array_namespace__()
+    weights = xp.where(present(points), points.get("weights", 1), 0)
+    left, right = lower == -np.inf, upper == np.inf
+    closed, below, above = (
+        xp.where(part, weights, 0).sum() for part in (~left & ~right, left & ~right, right & ~left)
+    )
+    return closed + xp.minimum(below, above)
