@@ -157,6 +157,18 @@ class SampleProblem(SampleSum):
             lost |= self._singular(params) & jnp.where(xi < 0, top, bottom)
         return lost
 
+    def support_end(self, params: Array) -> tuple[Array, Array]:
+        family, natives = self.family, self.coordinates.natives(params)
+        if family.threshold:
+            # The density goes as the power 1 / |xi| - 1 of the distance from the end.
+            loc, scale, xi = map(jnp.mean, family.threshold.standard(*natives))
+            abrupt = jnp.stack([sign * xi for sign in family.threshold.singular]).max()
+            return loc - scale / xi, jnp.square(jnp.clip(abrupt, 0, 1))
+        if family.edge:
+            edge = jnp.mean(natives[family.names.index(family.edge)])
+            return edge, jnp.ones_like(edge)
+        return super().support_end(params)
+
     def drifts(self, before: Array, after: Array) -> Any:
         """Whether a predictor has gone far along a log or logit scale for next to no gain."""
         coordinates = self.coordinates

@@ -5,9 +5,13 @@ Where a dispersion is estimated, its distribution is taken to be the one that it
 linear model with as many observations and parameters. There it is known exactly, and depends on
 the quantity only through its correlation with the estimated dispersion: Student's t gives it for a
 coefficient, chi-square for the standard deviation, and the noncentral t for a quantile.
+
+Where the likelihood falls from an edge as an exponential does, twice its drop has two degrees of
+freedom and not one. That is so at an end of the support where the density jumps, and for data that
+the fit makes certain, such as no failures: the interval then holds all that makes them likely enough.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +21,24 @@ from jaxfit.inference.source import Source
 from jaxfit.inference.wald import critical_value
 from jaxfit.inputs.dataset import present
 from jaxfit.inputs.mapping import map_datasets
+from jaxfit.solver.status import Status
 
 # The correlations at which the normal model is solved. A polynomial through them gives the rest.
 _NODES = np.sin(np.pi * np.arange(-4, 5) / 8)
 # Beyond this the calibration is under 0.1%, and scipy's noncentral t grows slow and then fails.
 _LARGEST = 1e6
+
+
+class Calibration(NamedTuple):
+    """The critical values of one dataset, or with a first axis those of several."""
+
+    table: Any
+    """The coefficients of three polynomials in the correlation. For the upper end they give the
+    critical root, and where the end lies in the normal model: so many standard errors along the
+    quantity at a constant dispersion, and so many along the dispersion. The lower end is the upper
+    end of the negated quantity."""
+    irregular: Any
+    """The share by which a second degree of freedom raises the square of the critical root."""
 
 
 def dispersion_powers(kind: Kind) -> tuple[float, ...] | None:
@@ -45,33 +62,41 @@ def dispersion_powers(kind: Kind) -> tuple[float, ...] | None:
     return unknown if any(part.link for part in parts) else None
 
 
-def calibrate(source: Source, level: float) -> np.ndarray:
-    """For each dataset, three polynomials in the correlation, of shape (datasets, 3, degree + 1).
-
-    For the upper end they give the critical root, and where the end lies in the normal model: how
-    many standard errors along the quantity at a constant dispersion, and how many along the
-    dispersion. The lower end is the upper end of the negated quantity.
-    """
-    kind, statistics = source.kind, source.estimates.statistics
-    plain = critical_value(level, kind.degrees_of_freedom(statistics))
-    table = np.zeros((len(source.estimates.status), 3, len(_NODES)))
+def calibrate(source: Source, level: float) -> Calibration:
+    """That of each dataset."""
+    kind, found = source.kind, source.estimates
+    table = np.zeros((len(found.status), 3, len(_NODES)))
+    plain = critical_value(level, kind.degrees_of_freedom(found.statistics))
     table[:, :2, -1] = np.reshape(plain, (-1, 1))
-    if (powers := dispersion_powers(kind)) is None:
-        return table
+    if (powers := dispersion_powers(kind)) is not None:
+        table = _with_dispersion(_effective_size(source), powers, level)
+
+    at_edge = -2 * np.log1p(-level)
+    # A sample that is censored throughout has its status from that alone, and no log-likelihood.
+    certain = (found.status != Status.OK) & ~(np.abs(found.statistics["loglik"]) > 1e-3)
+    if kind.counts or not kind.curve:
+        table[certain] = 0
+        table[certain, :2, -1] = np.sqrt(at_edge)
+    return Calibration(table, ~certain * (at_edge / critical_value(level, None) ** 2 - 1))
+
+
+def _with_dispersion(count: np.ndarray, powers: tuple[float, ...], level: float) -> np.ndarray:
+    """The table for so many observations in each dataset."""
     others = len(powers) - 1
-    count = np.clip(np.nan_to_num(_effective_size(source)), others + 1, _LARGEST)
+    count = np.clip(np.nan_to_num(count), 1, _LARGEST)
     # Sizes that agree to three digits share their solution.
     last_digit = 10 ** np.maximum(np.floor(np.log10(count)) - 2, 0)
     sizes, which = np.unique(np.round(count / last_digit) * last_digit, return_inverse=True)
     sizes = np.maximum(sizes, others + 1)[:, None]
     solved = _normal_model(sizes, sizes - others, (1 + level) / 2)
     if not any(powers):
+        # The probe cannot follow a dispersion that it does not know.
         solved[:, 1], solved[:, 2] = solved[:, 0], 0
     return (solved @ np.linalg.inv(np.vander(_NODES)).T)[which]
 
 
 def _normal_model(n: np.ndarray, dof: np.ndarray, probability: float) -> np.ndarray:
-    """The three figures of `calibrate` at each node, for n observations and dof residual ones.
+    """The three figures of `Calibration.table` at each node, for n observations and dof residual ones.
 
     In units of its standard error the quantity is `free` u + `tied` sigma, where u is a coefficient
     in its own standard errors and sigma is the standard deviation over its estimate.

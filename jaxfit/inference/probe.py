@@ -14,6 +14,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxfit.batch.job import Description
+from jaxfit.inference.calibration import Calibration
+from jaxfit.inference.walk import slopes
 from jaxfit.inputs.dataset import Dataset
 from jaxfit.inputs.parameters import Layout
 from jaxfit.solver.diagnosis import inverse_root
@@ -36,7 +38,7 @@ class Probed(NamedTuple):
     critical: Array
     """The signed root that marks the end. It is negative if the estimate lies beyond that end."""
     error: Array
-    """The number's standard error, with any parameter that has none held."""
+    """The number's standard error, or NaN if it depends on a parameter that has none."""
 
 
 @dataclass(frozen=True)
@@ -52,53 +54,58 @@ class Probe:
     """Whether the covariance is not the inverse curvature, so that the profile must be rescaled."""
 
     def __call__(
-        self, data: Dataset, cov: Array, table: Array, inputs: dict, consts: tuple
+        self, data: Dataset, cov: Array, calibration: Calibration, inputs: dict, consts: tuple
     ) -> Probed:
         problem = self.description(data)
         problem.soften()
-        start, entered = jax.linearize(problem.enter, data.start)
+        start, held = problem.enter(data.start), jnp.isnan(jnp.diagonal(cov))
         base = problem.expand(start, None)
         unit = problem.variance(start, base.level)
+        # The share of the rise at one standard error that may be rounding.
         unseen = resolution(base, start) / unit
-        regular = jnp.isfinite(cov).all()
-        metric = cov = jnp.where(jnp.isfinite(cov), cov, 0)
+        entering = jnp.nan_to_num(jax.jacfwd(problem.enter)(data.start), posinf=0, neginf=0)
+        metric = cov = entering @ jnp.nan_to_num(cov) @ entering.T
         if self.sandwich:
-            root = inverse_root(base.curvature, jnp.diagonal(cov) > 0)[0]
+            root = inverse_root(base.curvature, ~held)[0]
             metric = unit * root @ root.T
+        # A parameter on a bound has no error, but it leaves the bound by about this much.
+        leeway = unit * reciprocal(base.norms**2 + base.gradient**2 / unit)
+        metric += jnp.diag(jnp.where(held, leeway, 0))
 
-        def direction(slopes: Array) -> tuple[Array, Array]:
-            """The move by one standard error of a function with these slopes, and that error."""
-            slopes = jnp.nan_to_num(slopes, posinf=0, neginf=0)
-            error = jnp.sqrt(slopes @ metric @ slopes)
-            return metric @ slopes * reciprocal(error), error
+        def normalised(function: Callable, params: Array = start) -> Array:
+            """The gradient of a function, in units of its own standard error."""
+            found = slopes(problem, function, params)
+            found *= reciprocal(jnp.abs(found).max())
+            return found * reciprocal(jnp.sqrt(found @ metric @ found))
 
-        powers = jnp.array(self.powers or (0,) * len(start), start.dtype)
-        spread = jnp.where(powers == 0, 0, powers * reciprocal(data.start))
-        widening, spread_error = direction(spread)
+        def log_dispersion(params: Array) -> Array:
+            pairs = zip(self.powers or (), problem.leave(params), strict=False)
+            return sum((power * jnp.log(value) for power, value in pairs if power), 0 * unit)
+
+        widening = metric @ normalised(log_dispersion)
+        with_support_end = metric @ normalised(lambda params: problem.support_end(params)[0])
+        irregular = jnp.nan_to_num(problem.support_end(start)[1]) * calibration.irregular
 
         def one_number(inputs: dict) -> Probed:
-            def function(values: Array) -> Array:
-                return self.function(self.layout.merge(values, data.fixed), inputs, consts)
+            def function(params: Array) -> Array:
+                values = self.layout.merge(problem.leave(params), data.fixed)
+                return self.function(values, inputs, consts)
 
-            def at(move: Array) -> Array:
-                return function(problem.leave(start + entered(move)))
-
-            slopes = jax.jacfwd(function)(data.start)
-            moving, error = direction(slopes)
-            correlation = jnp.clip(spread @ moving * reciprocal(spread_error), -1, 1)
-            ratio = jnp.sqrt(slopes @ cov @ slopes) * reciprocal(error) if self.sandwich else 1
-            ratio = jnp.where(ratio > 0, ratio, 1)
+            own, normal = slopes(problem, function, start), normalised(function)
+            error = jnp.where((held & (own != 0)).any(), jnp.nan, jnp.sqrt(own @ cov @ own))
+            correlation = jnp.clip(normal @ widening, -1, 1)
+            factor = jnp.sqrt(1 + irregular * jnp.square(normal @ with_support_end))
+            if self.sandwich:
+                factor *= jnp.where(error > 0, jnp.sqrt(normal @ cov @ normal), 1)
 
             def one_end(side: Array) -> Probed:
-                critical, along, wider = ratio * jnp.polyval(table.T, side * correlation)
-                move = side * along * (moving - correlation * widening) + wider * widening
-                point = start + entered(move)
+                critical, along, wider = factor * jnp.polyval(calibration.table.T, side * correlation)
+                point = start + side * along * (metric @ normal - correlation * widening)
+                point += wider * widening
                 local = problem.expand(point, None)
-                (gradient,) = jax.linear_transpose(entered, move)(local.gradient / unit)
 
                 # The gradient is a pull along the number, and a rest that a refit would remove.
-                normal = jax.jacfwd(at)(move)
-                onward, length = direction(normal)
+                gradient, onward = local.gradient / unit, metric @ normalised(function, point)
                 pull = gradient @ onward
                 relaxation = pull * onward - metric @ gradient
                 slack = -gradient @ relaxation
@@ -106,14 +113,15 @@ class Probe:
                 root = jnp.sign(critical) * jnp.sqrt(rise - slack)
                 gap = jnp.abs(critical - root)
 
-                stands = gap < _STANDS * jnp.abs(critical) + unseen
+                blind = ~(unseen < _STANDS * critical**2)
+                stands = blind | (gap < _STANDS * jnp.abs(critical))
                 step = relaxation + onward * (critical - root) * root / pull
-                move = move + jnp.where(stands, 0, step)
-                near = (stands | (gap < _ROOT_GAP)) & (slack < _NUISANCE_GAP + unseen)
-                near &= regular & (side * pull * critical > 0) & (length > 0)
-                near &= within(point, problem.box) & within(start + entered(move), problem.box)
+                end = jnp.where(stands, point, point + step)
+                near = (stands | (gap < _ROOT_GAP)) & (slack < _NUISANCE_GAP)
+                near = blind | near & (side * pull * critical > 0)
+                near &= ~held.any() & within(point, problem.box) & within(end, problem.box)
                 near &= jnp.logical_not(problem.unbounded(point))
-                return Probed(jnp.where(near, at(move), jnp.nan), critical, error)
+                return Probed(jnp.where(near, function(end), jnp.nan), critical, error)
 
             return lax.map(one_end, jnp.array([-1, 1], start.dtype))
 

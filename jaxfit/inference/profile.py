@@ -1,6 +1,7 @@
 """Profile-likelihood intervals for a batch: each end that is walked is one more row of work."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -21,6 +22,7 @@ from jaxfit.solver.status import Status
 
 # An end that lies this far away on a log scale is open.
 _FAR_LOG = 30.0
+_FEW_STEPS, _STEPS = 6, 40
 
 
 def profile_ends(source: Source, target: Target, level: float, logs: Any) -> np.ndarray:
@@ -30,8 +32,7 @@ def profile_ends(source: Source, target: Target, level: float, logs: Any) -> np.
     values, cov = (a.reshape(*source.shape, *a.shape[1:]) for a in (found.values, found.cov))
     errors = target.errors(values, cov).reshape(count, target.size, 1)
     ends = np.full((count, target.size, 2), np.nan, source.dtype)
-    wanted = source.has_profile[:, None, None]
-    return _walk(source, target, Probed(ends, np.reshape(critical, (-1, 1, 1)), errors), wanted, logs)
+    return _walk(source, target, Probed(ends, np.reshape(critical, (-1, 1, 1)), errors), logs)
 
 
 def calibrated_ends(source: Source, target: Target, level: float, logs: Any) -> np.ndarray:
@@ -48,30 +49,58 @@ def calibrated_ends(source: Source, target: Target, level: float, logs: Any) -> 
         effort=1,
     )
     probed.end[~source.found] = np.nan
-    return _walk(source, target, probed, source.has_profile[:, None, None], logs)
+    # What the data leave undetermined has no interval to look for.
+    undetermined = (found.status == Status.UNIDENTIFIED)[:, None, None] & np.isnan(probed.error)
+    return _walk(source, target, probed, logs, ~undetermined)
 
 
-def _walk(source: Source, target: Target, known: Probed, wanted: Any, logs: Any) -> np.ndarray:
+def _walk(source: Source, target: Target, known: Probed, logs: Any, wanted: Any = True) -> np.ndarray:
     """The `known` ends, with those walked that are NaN and `wanted`."""
     ends, layout = known.end, source.kind.layout
     side = np.array([-1, 1]) * np.where(known.critical < 0, -1, 1)
+    errors = np.where(source.found[:, None, None], known.error, np.nan)
     farthest = np.where(logs, _FAR_LOG, np.inf)[..., None]
-    grid = Reach(side, np.abs(known.critical), known.error, farthest)
     inputs = {name: array[..., None] for name, array in _inputs(source, target).items()}
-    for careful in (False, True):
-        index = np.nonzero(wanted & np.isnan(ends))
-        if not careful:
-            index = tuple(np.array(index)[:, ~_ill_conditioned(source, index[0])])
-        if len(index[0]):
-            ends[index] = _each_row(
-                source,
-                index[0],
-                lambda job, c=careful: ProfileEnd(job.description, layout, target.function, c),  # type: ignore[misc]
-                jax.tree.map(lambda a, at=index: np.broadcast_to(a, ends.shape)[at], (grid, inputs)),
-                target.consts,
-                effort=32 if careful else 4,
-            )
+
+    def walk(source: Source, rows: np.ndarray, steps: int, careful: bool, attained: bool) -> None:
+        index = np.nonzero(rows[:, None, None] & wanted & np.isnan(ends))
+        if not len(index[0]):
+            return
+        reach = Reach(side, np.abs(known.critical), errors, farthest, steps)
+        ends[index] = _each_row(
+            source,
+            index[0],
+            lambda job: ProfileEnd(job.description, layout, target.function, careful, attained),
+            jax.tree.map(lambda a: np.broadcast_to(a, ends.shape)[index], (reach, inputs)),
+            target.consts,
+            effort=32 if careful else 4,
+        )
+
+    # A tile waits for its slowest walk, so the few long ones are taken again among themselves.
+    waiting = source.found & np.isnan(ends).any(axis=(1, 2))
+    plain = waiting.copy()
+    plain[waiting] = ~_ill_conditioned(source, np.flatnonzero(waiting))
+    walk(source, plain, _FEW_STEPS, careful=False, attained=True)
+    walk(source, plain, _STEPS, careful=False, attained=True)
+    walk(source, waiting, _STEPS, careful=True, attained=True)
+    walk(*_without_optimum(source), _STEPS, careful=False, attained=False)
     return ends
+
+
+def _without_optimum(source: Source) -> tuple[Source, np.ndarray]:
+    """The fits whose likelihood has no maximum but may have a limit, as that of no failures has.
+
+    Those of a family come without their estimates, so that the ascent to the limit starts anew.
+    """
+    kind, found = source.kind, source.estimates
+    rows = found.status == Status.NO_OPTIMUM
+    if kind.curve or (kind.sample and kind.sample.setting.structure.family.threshold):
+        return source, np.zeros_like(rows)
+    if kind.sample and rows.any():
+        values = found.values.copy()
+        values[:, list(kind.layout.free)] = np.nan
+        source = replace(source, estimates=found._replace(values=values))
+    return source, rows
 
 
 def _inputs(source: Source, target: Target) -> dict[str, np.ndarray]:
@@ -83,13 +112,12 @@ def _inputs(source: Source, target: Target) -> dict[str, np.ndarray]:
 def _ill_conditioned(source: Source, rows: np.ndarray) -> np.ndarray:
     """Which of some fits the plain curvature would lose too many digits on."""
     free, found = list(source.kind.layout.free), source.estimates
-    rows, which = np.unique(rows, return_inverse=True)
     errors, cov = found.stderr[rows][:, free], found.cov[rows][:, free][:, :, free]
     with np.errstate(all="ignore"):
         correlation = cov / errors[:, None] / errors[..., None]
     correlation = np.where(np.isfinite(correlation), correlation, np.eye(len(free)))
     weak = np.linalg.eigvalsh(correlation)[:, 0] < np.finfo(source.dtype).eps ** 0.4
-    return (weak | (found.status[rows] == Status.UNIDENTIFIED))[which]
+    return weak | (found.status[rows] == Status.UNIDENTIFIED)
 
 
 def _each_row(

@@ -57,10 +57,6 @@ class Source:
         """Which fits have reached an optimum."""
         return self.estimates.status <= Status.UNIDENTIFIED
 
-    @property
-    def has_profile(self) -> np.ndarray:
-        return self.found
-
     def points(self, row: Any) -> dict[str, Any]:
         """The arrays of one dataset, each at its full length."""
         if self.traced:

@@ -1,8 +1,9 @@
 """Walking the profile of any function of the parameters, out to one end of its interval.
 
 A spring pulls the function away from its estimate. Wherever the fit then comes to rest, it is the
-best fit with that value of the function, and so a point of the profile. The spring is moved until
-the objective has risen by the critical amount. No parameter has to be solved for or held.
+best fit with that value of the function, and so a point of the profile, whose slope there is the
+force of the spring. Newton's method on that slope moves the spring until the objective has risen
+by the critical amount. This is the method of multipliers: no parameter is solved for or held.
 """
 
 from collections.abc import Callable
@@ -19,10 +20,15 @@ from jaxfit.inputs.dataset import Dataset
 from jaxfit.inputs.parameters import Layout
 from jaxfit.solver.linalg import epsilon, reciprocal
 from jaxfit.solver.newton import minimize, tolerance
+from jaxfit.solver.problem import Problem
 
-_STEPS, _ITERATIONS = 80, 40
-# An end that lies this many first steps away is open.
-_FAR = 1e5
+_ITERATIONS, _PATIENCE = 40, 8
+# A spring that is stretched by the length of a step holds this many times the critical rise.
+_FIRMNESS = 25
+# The factor by which the longest step grows at first.
+_GROWTH = 3.0
+# A profile that has levelled off this many first steps away is open.
+_FAR = 1e3
 
 
 class Reach(NamedTuple):
@@ -30,171 +36,200 @@ class Reach(NamedTuple):
 
     side: Any
     critical: Any
-    """The root of the rise that is sought, where one standard error makes a root of one."""
+    """The root that is sought. The root of twice the rise is one at a standard error."""
     error: Any
     """The function's standard error, or NaN."""
     farthest: Any
     """A distance beyond which the end is open."""
+    steps: Any
+    """The most points of the profile to take."""
 
 
 class _Point(NamedTuple):
-    """A point of the profile: how far the function has moved, and the root of the rise."""
+    """A point of the profile."""
 
+    params: Array
     distance: Array
+    """How far the function is from its estimate."""
     root: Array
+    slope: Array
+    """That of half the square of the root."""
 
 
 class _Walk(NamedTuple):
-    params: Array
-    """Of the last point that is good to start from."""
-    pull: Array
-    """How far from the estimate the spring is fastened."""
-    firmness: Array
-    stride: Array
-    """The longest step to take. It shrinks where the likelihood is unbounded just ahead."""
-    last: _Point
-    inside: Array
+    origin: _Point
+    """Where the next step starts."""
+    wanted: Array
+    """The distance that it goes to."""
+    inside: _Point
+    """The farthest point that is known to lie within the interval."""
     outside: Array
-    """The distances between which the end lies."""
+    """The nearest distance that was found to lie beyond it."""
+    stride: Array
+    """The longest step to take."""
+    growth: Array
+    """The factor by which that grows after a step that succeeds."""
     end: Array
     steps: Array
+    restless: Array
+    """How many of the steps did not come to rest."""
 
 
 @dataclass(frozen=True)
 class ProfileEnd:
-    """One end of one interval, as a pure function of one dataset."""
+    """One end of one interval, as a pure function of one dataset. NaN if it was not found."""
 
     description: Description
     layout: Layout
     function: Callable
     careful: bool
+    """Whether to descend on the factored curvature, which keeps its digits when ill-conditioned."""
+    attained: bool
+    """Whether the start is an optimum. If not, the likelihood may still approach a finite limit."""
 
     def __call__(self, data: Dataset, reach: Reach, inputs: dict, consts: tuple) -> Array:
         problem = self.description(data)
         problem.soften()
-        dtype = data.start.dtype
+        expand, dtype = problem.factor if self.careful else problem.expand, data.start.dtype
 
         def function(params: Array) -> Array:
             values = self.layout.merge(problem.leave(params), data.fixed)
             return reach.side * self.function(values, inputs, consts)
 
-        def with_slopes(params: Array) -> tuple[Array, Array]:
-            # On a limit such as df = infinity, a slope is 0 * inf unless it is taken just inside.
-            slopes = jax.jacfwd(function)(params + jnp.finfo(dtype).tiny ** 0.25)
-            return function(params), jnp.nan_to_num(slopes, posinf=0, neginf=0)
-
-        def rest(params: Array, anchor: Array, stiffness: Array) -> Any:
-            def expand(params: Array, scale: Array | None) -> Any:
-                value, slopes = with_slopes(params)
-                local = (problem.factor if self.careful else problem.expand)(params, scale)
-                return local.pulled(stiffness * (value - anchor), stiffness * slopes)
-
-            return minimize(expand, params, problem.box, _ITERATIONS)
-
-        start = problem.enter(data.start)
-        base = (problem.factor if self.careful else problem.expand)(start, None)
+        start = problem.enter(data.start) if self.attained else _near_supremum(problem)
+        base, estimate = expand(start, None), function(start)
         unit = problem.variance(start, base.level)
-        estimate, slopes = with_slopes(start)
-        own = jnp.sqrt(unit * jnp.square(slopes * reciprocal(base.norms)).sum())
+        own = jnp.sqrt(unit * jnp.square(slopes(problem, function, start) * reciprocal(base.norms)).sum())
         first = jnp.where(
             reach.error > 0, reach.error, jnp.where(own > 0, own, jnp.abs(estimate) + 1)
         )
         first = reach.critical * jnp.minimum(first, reach.farthest / 20)
 
         def step(walk: _Walk) -> _Walk:
-            stiffness = walk.firmness * reach.critical * jnp.sqrt(unit) / walk.pull
-            end = rest(walk.params, estimate + walk.pull, stiffness)
+            origin = walk.origin
+            bend = jnp.minimum(origin.distance, reach.critical / jnp.abs(origin.slope))
+            length = jnp.maximum(jnp.abs(walk.wanted - origin.distance), bend / 5)
+            stiffness = _FIRMNESS * jnp.square(reach.critical / length)
+            anchor, root = walk.wanted + origin.slope / stiffness, jnp.sqrt(stiffness * unit)
+
+            def pulled(params: Array, scale: Array | None) -> Any:
+                stretch = function(params) - estimate - anchor
+                pull = root * slopes(problem, function, params)
+                return expand(params, scale).pulled(root * stretch, pull)
+
+            end = minimize(pulled, origin.params, problem.box, _ITERATIONS)
             distance = function(end.params) - estimate
-            rise = (
-                end.local.level.value
-                - base.level.value
-                - (stiffness * (distance - walk.pull)) ** 2 / 2
-            )
-            here = _Point(distance, jnp.sqrt(2 * jnp.maximum(rise, 0) / unit))
-            # A point that has not come to rest still shows that the profile is no higher.
-            still = end.converged | (
-                end.local.propose(end.params, 0 * start, problem.box).gain
-                < tolerance(dtype) ** 0.7 * unit
-            )
-            onward = _advance(walk, here, end.params, still, first, reach)
-            if (unbounded := problem.unbounded(end.params)) is False:
-                return onward
-            return jax.tree.map(partial(jnp.where, unbounded), _retreat(walk, first), onward)
+            slope = stiffness * (anchor - distance)
+            rise = (end.local.level.value - base.level.value) / unit
+            rise -= slope * (anchor - distance) / 2
+            here = _Point(end.params, distance, jnp.sqrt(2 * jnp.maximum(rise, 0)), slope)
+            gain = end.local.propose(end.params, 0 * start, problem.box).gain
+            at_rest = end.converged | (gain < tolerance(dtype) ** 0.7 * unit)
+            unbounded = problem.unbounded(end.params)
+            return _advance(walk, here, at_rest, unbounded, first, -estimate, reach)
 
         zero, infinite = jnp.zeros((), dtype), jnp.full((), jnp.inf, dtype)
+        origin = _Point(start, zero, zero, zero)
         # Data without noise leave no room at all.
-        end, origin = jnp.where(unit > 0, jnp.nan, zero), _Point(zero, zero)
-        walk = _Walk(start, first, zero + 5, infinite, origin, zero, infinite, end, jnp.int32(0))
-        walk = lax.while_loop(lambda w: jnp.isnan(w.end) & (w.steps < _STEPS), step, walk)
-        return reach.side * (estimate + walk.end)
+        end = jnp.where(unit > 0, jnp.nan, zero)
+        steps = jnp.where(jnp.isnan(estimate), reach.steps, 0)
+        walk = _Walk(origin, first, origin, infinite, first, zero + _GROWTH, end, steps, 0 * steps)
+        walk = lax.while_loop(lambda w: jnp.isnan(w.end) & (w.steps < reach.steps), step, walk)
+        return reach.side * (estimate + walk.end) + 0
 
 
-def _retreat(walk: _Walk, first: Array) -> _Walk:
-    """Try a shorter step. If even a tiny one finds the likelihood unbounded, the end is open."""
-    stride = jnp.minimum(walk.pull - walk.inside, walk.stride) / 2
-    return walk._replace(
-        pull=walk.inside + stride,
-        stride=stride,
-        end=jnp.where(stride < 1e-3 * first, jnp.inf, jnp.nan),
-        steps=walk.steps + 1,
+def slopes(problem: Problem, function: Callable, params: Array) -> Array:
+    """The gradient of a function of the solver's parameters, taken just inside any bounds.
+
+    On a bound a parameter is a constant, and on a limit such as df = infinity a slope is 0 * inf.
+    """
+    nudge = 4 * epsilon(params.dtype) * jnp.abs(params) + jnp.finfo(params.dtype).tiny ** 0.25
+    if problem.box is not None:
+        nudge = jnp.where(params >= problem.box.upper, -nudge, nudge)
+    return jnp.nan_to_num(jax.jacfwd(function)(params + nudge), posinf=0, neginf=0)
+
+
+def _near_supremum(problem: Problem) -> Array:
+    """A point at which a likelihood that has no maximum is all but at its limit, or else NaN.
+
+    The ascent stops early, since far along the plateau no slope would show the way back.
+    """
+
+    def ascend(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        params, _, rounds = state
+        end = minimize(problem.expand, params, problem.box, 4)
+        gain = end.local.propose(end.params, 1e-4 * end.local.norms, problem.box).gain
+        # A density that has narrowed to the rounding of its parameters gains nothing either.
+        return end.params, jnp.abs(gain) + end.local.floor(end.params), rounds + 1
+
+    start = problem.guess()
+    small = tolerance(start.dtype) ** 0.5
+    params, gain, _ = lax.while_loop(
+        lambda state: (state[1] > small) & (state[2] < _ITERATIONS),
+        ascend,
+        (start, jnp.ones((), start.dtype), jnp.int32(0)),
     )
+    return jnp.where((gain <= small) & jnp.logical_not(problem.unbounded(params)), params, jnp.nan)
 
 
 def _advance(
-    walk: _Walk, here: _Point, params: Array, still: Array, first: Array, reach: Reach
+    walk: _Walk, here: _Point, at_rest: Array, unbounded: Any, first: Array, to_zero: Array, reach: Reach
 ) -> _Walk:
-    """Take in a point, and say where the end is or else where to pull to next."""
-    eps, critical, last = epsilon(first.dtype), reach.critical, walk.last
-    within, moved = here.root < critical, here.distance > eps**0.7 * walk.pull
-    known = moved & (within | (still & jnp.isfinite(here.root)))
-    inside = jnp.where(known & within, jnp.maximum(walk.inside, here.distance), walk.inside)
+    """Take in a point, and say where the end is or else where to go next.
+
+    `first` is the length of the first step, and `to_zero` the distance at which the function is 0.
+    """
+    eps, critical, before = epsilon(first.dtype), reach.critical, walk.inside
+    # A point that has not come to rest still shows that the profile is no higher.
+    within = here.root < critical
+    known = (within | (at_rest & jnp.isfinite(here.root))) & jnp.logical_not(unbounded)
+    within &= known
+    inside = _choose(within & (here.distance >= before.distance), here, before)
     outside = jnp.where(known & ~within, jnp.minimum(walk.outside, here.distance), walk.outside)
 
-    # Near the last two points, the root goes as some power of the distance.
-    power = jnp.log(here.root / last.root) / jnp.log(here.distance / last.distance)
-    power = jnp.where((last.distance > 0) & jnp.isfinite(power), jnp.clip(power, 0.02, 1e3), 1)
-    aim = here.distance * jnp.clip((critical / here.root) ** (1 / power), 1e-3, 4)
-    between = jnp.where(inside > 0, jnp.sqrt(inside * outside), outside / 4)
-    wanted = jnp.where((aim > inside) & (aim < outside) | jnp.isinf(outside), aim, between)
-    wanted = jnp.minimum(wanted, inside + jnp.minimum(reach.farthest / 3, walk.stride))
-    # A spring stays short of where it is fastened. If that holds back the walk, it is made firmer.
-    short = walk.pull - here.distance > 0.2 * jnp.abs(walk.pull - last.distance)
-    short &= known & (jnp.abs(here.root / critical - 1) > 0.01)
-    firmness = jnp.where(short, 6, 1) * walk.firmness
-    pull = wanted * jnp.where(short, 1, walk.pull / here.distance)
-    pull = jnp.where(known, pull, jnp.where(moved, (inside + walk.pull) / 2, walk.pull / 1e3))
+    tried = jnp.abs(walk.wanted - walk.origin.distance)
+    growth = jnp.where(tried < 0.99 * walk.stride, _GROWTH, walk.growth**1.4)
+    growth = jnp.where(known, jnp.minimum(growth, 1e6), 1.5)
+    stride = growth * jnp.minimum(walk.stride, jnp.maximum(inside.distance, first))
+    stride = jnp.where(known, jnp.minimum(stride, reach.farthest / 3), tried / 3)
 
-    stalled = (
-        within
-        & still
-        & short
-        & (jnp.abs(here.distance - last.distance) <= eps**0.55 * here.distance)
-    )
-    blocked = ~moved & within & (walk.pull < 1e-14 * first)
-    level = (here.distance > 1e3 * first) & (here.root - last.root < 1e-3 * (critical - here.root))
-    far = (here.distance > _FAR * first) | (here.distance > reach.farthest)
-    far |= level & (here.distance > 2 * last.distance)
+    # A point beyond the end may lie in another basin, so it leads only if it is near the end.
+    newton = here.distance + _newton_step(here, critical)
+    leads = known & ~within & (newton > (inside.distance + here.distance) / 2)
+    origin = _choose(leads & (newton < outside), here, inside)
+    move = jnp.minimum(_newton_step(origin, critical), stride)
+    # Such a point is forgotten once the profile has come up to it and is still far too low.
+    outside = jnp.where(outside - inside.distance < jnp.maximum(move, 0) / 30, jnp.inf, outside)
+    between = jnp.where(inside.distance > 0, jnp.sqrt(inside.distance * outside), outside / 4)
+    wanted = jnp.where(origin.distance + move < outside, origin.distance + move, between)
+
+    arrived = known & at_rest & (jnp.abs(here.root / critical - 1) < eps**0.3)
+    # At a bound, or at the limit of the function, the slope grows until no step is left.
+    blocked = within & (move < stride) & (jnp.abs(move) < eps**0.5 * inside.distance + eps * first)
+    level = here.root - before.root <= 1e-3 * jnp.minimum(critical - here.root, here.root)
+    level &= (here.distance > _FAR * first) & (here.distance > 2 * before.distance)
+    far = within & (level | (here.distance > reach.farthest))
+    # In a valley that runs out to infinity the fit never comes to rest, and moves ever more slowly.
+    restless = walk.restless + ~at_rest
+    far |= (restless > _PATIENCE) & (inside.distance > jnp.maximum(5 * first, to_zero))
+    # Nor does it beside a zero that the function cannot pass, as a dose under a logarithm cannot.
+    vanishes = within & ~at_rest & (jnp.abs(here.distance - to_zero) < eps**0.3 * to_zero)
     end = jnp.select(
-        [
-            known & still & (jnp.abs(here.root / critical - 1) < eps**0.37),
-            outside - inside < eps**0.5 * inside,
-            known & within & far & jnp.isinf(outside),
-            known & stalled,
-            blocked,
-        ],
-        [aim, outside, jnp.inf, here.distance, 0],
+        [arrived, vanishes, blocked, far & jnp.isinf(outside) | unbounded & (stride < 1e-3 * first)],
+        [jnp.where(here.slope > 0, newton, here.distance), to_zero, inside.distance, jnp.inf],
         jnp.nan,
     )
-    usable = here.root < 2 * critical
-    last = jax.tree.map(lambda new, old: jnp.where(known, new, old), here, last)
-    return _Walk(
-        jnp.where(usable, params, walk.params),
-        pull,
-        firmness,
-        1.2 * walk.stride,
-        last,
-        inside,
-        outside,
-        end,
-        walk.steps + 1,
-    )
+    return _Walk(origin, wanted, inside, outside, stride, growth, end, walk.steps + 1, restless)
+
+
+def _newton_step(point: _Point, critical: Array) -> Array:
+    """The way from a point to the end, if the rise goes as the power of the distance seen there."""
+    rise, needed = point.root**2 / 2, critical**2 / 2
+    power = jnp.clip(point.slope * point.distance / rise, 0.02, 2)
+    bent = power * rise * jnp.expm1(jnp.log(needed / rise) / power)
+    way = jnp.where(point.root > critical / 10, bent, needed - rise)
+    return way / jnp.where(point.slope > 0, point.slope, 0)
+
+
+def _choose(condition: Array, one: _Point, other: _Point) -> _Point:
+    return jax.tree.map(partial(jnp.where, condition), one, other)

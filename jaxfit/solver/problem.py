@@ -159,6 +159,14 @@ class Problem(ABC):
         """Whether the objective falls without end from here, so that no profile leads further."""
         return False
 
+    def support_end(self, params: Array) -> tuple[Array, Array]:
+        """An end of the support that the parameters move, and how abruptly the density ends there.
+
+        That runs from zero, where the likelihood is regular, to one, where the density jumps.
+        """
+        zero = jnp.zeros((), params.dtype)
+        return zero, zero
+
     def solve(self) -> Diagnosis:
         """The optimum in closed form, for a problem that has one."""
         raise NotImplementedError
