@@ -19,6 +19,7 @@ from jaxfit.distributions.observations import Points, given_ends
 from jaxfit.inference.kind import Kind
 from jaxfit.inference.source import Source
 from jaxfit.inference.wald import critical_value
+from jaxfit.inputs.arrays import namespace
 from jaxfit.inputs.dataset import present
 from jaxfit.inputs.mapping import map_datasets
 from jaxfit.solver.status import Status
@@ -130,7 +131,7 @@ def _effective_size(source: Source) -> np.ndarray:
 def _uncensored(points: Points, *_: Any) -> Any:
     """The observations with two finite ends. One open below and one open above count as one."""
     lower, upper = given_ends(points)
-    xp = lower.__array_namespace__()
+    xp = namespace(lower)
     weights = xp.where(present(points), points.get("weights", 1), 0)
     left, right = lower == -np.inf, upper == np.inf
     closed, below, above = (

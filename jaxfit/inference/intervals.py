@@ -22,6 +22,16 @@ class Interval(NamedTuple):
     upper: Any
 
 
+def wald_ends(
+    kind: Kind, estimates: Estimates, target: Target | None, level: float
+) -> tuple[Any, Any]:
+    """Wald's intervals of a target or of the parameters."""
+    if target:
+        return delta_ends(kind, estimates, target, level)
+    dof = kind.degrees_of_freedom(estimates.statistics)
+    return wald_intervals(estimates.values, estimates.stderr, kind.links, level, dof)
+
+
 def delta_ends(
     kind: Kind, estimates: Estimates, target: Target, level: float, noise: Any = 0
 ) -> tuple[Any, Any]:
@@ -51,8 +61,7 @@ def likelihood_ends(
         ends = method(source, logarithm(target) if logs else target, level, logs)
         with np.errstate(over="ignore"):
             ends = np.exp(ends) if logs else ends
-    ends = ends.reshape(*source.shape, *ends.shape[1:])
-    return ends[..., 0], ends[..., 1]
+    return source.unflatten(ends[..., 0]), source.unflatten(ends[..., 1])
 
 
 def _of_parameters(source: Source, level: float, method: Callable) -> np.ndarray:

@@ -91,6 +91,12 @@ class Kind:
         return self.sample is None or self.sample.setting.method == "mle"
 
     @property
+    def has_functions(self) -> bool:
+        """False where a pickle has left a log-likelihood or a penalty behind."""
+        lost = self.tuning is not None and self.tuning.lost
+        return bool(self.curve or self.sample or self.likelihood) and not lost
+
+    @property
     def pointwise(self) -> bool:
         """Whether each observation can be taken out of its place."""
         if self.curve:

@@ -27,9 +27,13 @@ _FEW_STEPS, _STEPS = 6, 40
 
 def profile_ends(source: Source, target: Target, level: float, logs: Any) -> np.ndarray:
     """The ends, of shape (datasets, numbers, 2). `logs` marks the numbers that are logarithms."""
+    if not source.kind.is_likelihood:
+        raise ValueError(
+            "a profile needs a likelihood, and this method or loss has none. Use fit.bootstrap()."
+        )
     found, count = source.estimates, len(source.estimates.status)
     critical = critical_value(level, source.kind.degrees_of_freedom(found.statistics))
-    values, cov = (a.reshape(*source.shape, *a.shape[1:]) for a in (found.values, found.cov))
+    values, cov = map(source.unflatten, (found.values, found.cov))
     errors = target.errors(values, cov).reshape(count, target.size, 1)
     ends = np.full((count, target.size, 2), np.nan, source.dtype)
     return _walk(source, target, Probed(ends, np.reshape(critical, (-1, 1, 1)), errors), logs)

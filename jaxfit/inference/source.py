@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxfit.batch.progress import Progress
 from jaxfit.batch.settings import precision
+from jaxfit.distributions.resolve import unchanged
 from jaxfit.inference.estimates import Estimates
 from jaxfit.inference.kind import Kind
 from jaxfit.inference.solve import solve_plain
@@ -56,6 +57,19 @@ class Source:
     def found(self) -> np.ndarray:
         """Which fits have reached an optimum."""
         return self.estimates.status <= Status.UNIDENTIFIED
+
+    def unflatten(self, array: np.ndarray) -> np.ndarray:
+        """An array with a row for each dataset, in the shape of the batch."""
+        return array.reshape(self.shape + array.shape[1:])
+
+    def check_unchanged(self) -> None:
+        """Raise `RuntimeError` if the model no longer computes what was fitted."""
+        if self.kind.sample:
+            unchanged(self.kind.sample.setting.structure.family)
+        elif self.kind.curve:
+            with precision(self.dtype):
+                for length in np.unique(self.datasets.lengths)[:1].tolist():
+                    self.kind.curve.traced_for(max(length, 1), self.dtype)
 
     def points(self, row: Any) -> dict[str, Any]:
         """The arrays of one dataset, each at its full length."""

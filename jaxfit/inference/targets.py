@@ -39,6 +39,8 @@ class Target(NamedTuple):
     consts: tuple = ()
     positive: bool = False
     smooth: bool = True
+    is_curve: bool = False
+    """Whether the numbers are values of the fitted curve."""
 
     @property
     def size(self) -> int:

@@ -28,7 +28,7 @@ _FIRMNESS = 25
 # The factor by which the longest step grows at first.
 _GROWTH = 3.0
 # A profile that has levelled off this many first steps away is open.
-_FAR = 1e3
+_FAR = 100
 
 
 class Reach(NamedTuple):
@@ -179,12 +179,12 @@ def _advance(
 
     `first` is the length of the first step, and `to_zero` the distance at which the function is 0.
     """
-    eps, critical, before = epsilon(first.dtype), reach.critical, walk.inside
+    eps, critical = epsilon(first.dtype), reach.critical
     # A point that has not come to rest still shows that the profile is no higher.
     within = here.root < critical
     known = (within | (at_rest & jnp.isfinite(here.root))) & jnp.logical_not(unbounded)
     within &= known
-    inside = _choose(within & (here.distance >= before.distance), here, before)
+    inside = _choose(within & (here.distance >= walk.inside.distance), here, walk.inside)
     outside = jnp.where(known & ~within, jnp.minimum(walk.outside, here.distance), walk.outside)
 
     tried = jnp.abs(walk.wanted - walk.origin.distance)
@@ -203,19 +203,20 @@ def _advance(
     between = jnp.where(inside.distance > 0, jnp.sqrt(inside.distance * outside), outside / 4)
     wanted = jnp.where(origin.distance + move < outside, origin.distance + move, between)
 
-    arrived = known & at_rest & (jnp.abs(here.root / critical - 1) < eps**0.3)
-    # At a bound, or at the limit of the function, the slope grows until no step is left.
-    blocked = within & (move < stride) & (jnp.abs(move) < eps**0.5 * inside.distance + eps * first)
-    level = here.root - before.root <= 1e-3 * jnp.minimum(critical - here.root, here.root)
-    level &= (here.distance > _FAR * first) & (here.distance > 2 * before.distance)
-    far = within & (level | (here.distance > reach.farthest))
     # In a valley that runs out to infinity the fit never comes to rest, and moves ever more slowly.
     restless = walk.restless + ~at_rest
-    far |= (restless > _PATIENCE) & (inside.distance > jnp.maximum(5 * first, to_zero))
+    crawls, gap = within & (restless > _PATIENCE), jnp.abs(here.root / critical - 1)
+    arrived = known & at_rest & (gap < eps**0.3) | crawls & (gap < 1e-3)
     # Nor does it beside a zero that the function cannot pass, as a dose under a logarithm cannot.
     vanishes = within & ~at_rest & (jnp.abs(here.distance - to_zero) < eps**0.3 * to_zero)
+    # At a bound, or at the limit of the function, the slope grows until no step is left.
+    blocked = within & (move < stride) & (jnp.abs(move) < eps**0.5 * inside.distance + eps * first)
+    flat = here.slope * here.distance <= 1e-3 * jnp.minimum(here.root, critical - here.root) ** 2
+    is_open = within & (here.distance > jnp.maximum(to_zero, _FAR * first)) & flat
+    is_open |= crawls & (here.distance > jnp.maximum(to_zero, 5 * first)) & (newton > 2 * here.distance)
+    is_open |= within & (here.distance > reach.farthest) | unbounded & (stride < 1e-3 * first)
     end = jnp.select(
-        [arrived, vanishes, blocked, far & jnp.isinf(outside) | unbounded & (stride < 1e-3 * first)],
+        [arrived, vanishes, blocked, is_open],
         [jnp.where(here.slope > 0, newton, here.distance), to_zero, inside.distance, jnp.inf],
         jnp.nan,
     )

@@ -18,8 +18,8 @@ from jaxfit.result.points import read_x
 
 
 class Derived(ABC):
-    """For a fit, `method` is "wald" (the default), "profile" or "bootstrap". For a bootstrap it is
-    "bca" (the default), "percentile", "basic" or "studentized"."""
+    """For a fit, `method` is "auto" (the default), "wald", "profile" or "bootstrap". For a
+    bootstrap it is "bca" (the default), "percentile", "basic" or "studentized"."""
 
     @property
     @abstractmethod
@@ -33,6 +33,8 @@ class Derived(ABC):
         """Confidence intervals, as {name: (lower, upper)}.
 
         With `of`, a function of a dict of one dataset's parameters, the (lower, upper) of that.
+        A fit's default is the profile likelihood's interval, calibrated for small samples. It is
+        Wald's where that is the same, and where the fit has no data, as under `jit`.
         """
         if of is not None:
             found = self._interval(lambda: of_function(of, self._fit._kind.layout), level, method)
@@ -84,7 +86,7 @@ class Derived(ABC):
             raise AttributeError("a band belongs to the fit of a curve, not to this one")
         x = read_x(x, kind.curve.formula.keys, self._fit._legend)
         return of_curve(kind.curve, x, self._fit.shape)._replace(
-            positive=kind.noise.errors == "log"
+            positive=kind.noise.errors == "log", is_curve=True
         )
 
     def _interval(

@@ -5,20 +5,21 @@ from typing import Any
 import jax
 
 from jaxfit.inference.bootstrap import check_count, run_bootstrap
-from jaxfit.inference.intervals import Interval, delta_ends, likelihood_ends
+from jaxfit.inference.default import default_ends
+from jaxfit.inference.intervals import Interval, likelihood_ends, wald_ends
 from jaxfit.inference.keyed import bootstrap_in_trace
 from jaxfit.inference.prediction import prediction_ends
-from jaxfit.inference.profile import calibrated_ends, profile_ends
+from jaxfit.inference.profile import profile_ends
 from jaxfit.inference.replicates import choose_kind
 from jaxfit.inference.source import Source
 from jaxfit.inference.targets import Target
-from jaxfit.inference.wald import wald_intervals
 from jaxfit.inputs.arrays import is_traced, numbers
 from jaxfit.inputs.options import choose
 from jaxfit.inputs.parameters import refuse
 from jaxfit.result.base import Estimated
 from jaxfit.result.bootstrap import Bootstrap
 from jaxfit.result.derived import Derived
+from jaxfit.result.warning import warn
 
 _REPLICATES = 2000
 
@@ -96,17 +97,28 @@ class UncertainResult(Estimated, Derived):
         return self
 
     def _ends(self, target: Target | None, level: float, method: str | None) -> tuple[Any, Any]:
-        kind, found = self._kind, self._estimates
         method = choose("method", method or "auto", ("auto", "wald", "profile", "bootstrap"))
         if method == "bootstrap":
             n = max(_REPLICATES, int(100 / (1 - level)))
             return self._bootstrap(n, 0, None, None, None)._ends(target, level, None)
         if method == "profile":
             return likelihood_ends(self._source("a profile"), target, level, profile_ends)
-        if method == "auto":
-            return likelihood_ends(self._source("a profile"), target, level, calibrated_ends)
-        if target:
-            return delta_ends(kind, found, target, level)
-        return wald_intervals(
-            found.values, found.stderr, kind.links, level, kind.degrees_of_freedom(found.statistics)
-        )
+        if method == "auto" and (source := self._source_for_default(target)):
+            lower, upper, withheld = default_ends(source, target, level)
+            if withheld:
+                warn(withheld, stacklevel=4 if target else 3)
+            return lower, upper
+        return wald_ends(self._kind, self._estimates, target, level)
+
+    def _source_for_default(self, target: Target | None) -> Source | None:
+        """The fit with its data and its model, or None where it has not both."""
+        traced = is_traced(self._estimates, target and (target.inputs, target.consts))
+        if traced or self._data is None or not self._kind.has_functions:
+            return None
+        try:
+            source = self._source("an interval")
+            source.check_unchanged()
+        except RuntimeError as error:
+            warn(f"These are Wald's intervals, as a profile cannot be made: {error}", stacklevel=4)
+            return None
+        return source

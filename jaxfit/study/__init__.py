@@ -48,11 +48,13 @@ def simulation_study(
         noise: For a curve: the standard deviation of normal noise, or a sampler.
         methods: What to compare on the same datasets: names of methods or, for a curve, of losses;
             or a dict from a label to the options of a fit.
-        interval: The "wald" or "profile" intervals, at `level`, are those whose coverage counts.
+        interval: The method of `confint` whose coverage at `level` is counted: "wald", "profile"
+            or "auto".
         options: For every `fit_distribution` or `fit_curve`, such as `formulas`. The fits start
             from the truth, unless these hold another `start` or `start=None`.
     """
-    level, interval = check_level(level), choose("interval", interval, ("wald", "profile"))
+    level = check_level(level)
+    interval = choose("interval", interval, ("wald", "profile", "auto"))
     options.setdefault("start", truth)
     sizes = [check_count(size, "n", 1, 64) for size in _listed(n)]
     world = _world(family, truth, covariates, x, noise, options)

@@ -1,0 +1,108 @@
+"""The default intervals: the calibrated profile, or Wald's where that is exact or all there is."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxfit.curves.description import QUANTILE_LOSSES
+from jaxfit.curves.structure import structure_of
+from jaxfit.distributions.observations import Points, given_ends
+from jaxfit.distributions.written import is_wide
+from jaxfit.inference.intervals import likelihood_ends, wald_ends
+from jaxfit.inference.profile import calibrated_ends
+from jaxfit.inference.source import Source
+from jaxfit.inference.targets import Target
+from jaxfit.inputs.arrays import namespace
+from jaxfit.inputs.dataset import present
+from jaxfit.inputs.mapping import map_datasets
+from jaxfit.solver.status import Status
+
+
+class Ends(NamedTuple):
+    """The ends of intervals, with the numbers on the last axis."""
+
+    lower: Any
+    upper: Any
+    withheld: str | None = None
+    """Why some are NaN, where a fit has an estimate for which no interval would cover."""
+
+
+def default_ends(source: Source, target: Target | None, level: float) -> Ends:
+    """The intervals of a target, or of the parameters."""
+    kind = source.kind
+    if kind.sample and not kind.is_likelihood:
+        method = kind.sample.setting.method
+        reason = f'method={method!r} has no standard errors and no profile: use method="bootstrap"'
+        return Ends(*_wald(source, target, level), f"There are no intervals, since {reason}.")
+    if kind.noise and kind.noise.loss in QUANTILE_LOSSES:
+        return _of_quantile_curves(source, target, level)
+    if _wald_serves(source, target):
+        return Ends(*_wald(source, target, level))
+    if "loss_scale" in source.estimates.statistics:
+        # A robust objective can be compared only at one scale.
+        scale = source.estimates.statistics["loss_scale"][:, None]
+        source = replace(source, constants=source.constants | {"loss_scale": scale})
+    lower, upper = likelihood_ends(source, target, level, calibrated_ends)
+    return Ends(lower, upper if target else _below_the_sample(source, upper))
+
+
+def _wald_serves(source: Source, target: Target | None) -> bool:
+    """Whether Wald's intervals are the profile's, or the function cannot be profiled."""
+    kind = source.kind
+    if kind.likelihood:
+        one_length = kind.pointwise or not source.datasets.ragged
+        return is_wide(kind.layout) or not one_length
+    if kind.curve is None or kind.noise is None or kind.noise.errors != "additive":
+        return False
+    held = "lower" in source.constants or (kind.tuning and kind.tuning.penalised)
+    linear = not structure_of(kind.curve.traced.program, kind.layout).nonlinear
+    return linear and not held and (target is None or target.is_curve)
+
+
+def _wald(source: Source, target: Target | None, level: float) -> tuple[Any, Any]:
+    """Wald's intervals, those of the parameters cut at their bounds."""
+    ends = wald_ends(source.kind, source.estimates.map(source.unflatten), target, level)
+    if target is None and "lower" in source.constants:
+        free, size = list(source.kind.layout.free), ends[0].shape[-1]
+        for end in (end.reshape(-1, size) for end in ends):
+            end[:, free] = np.clip(end[:, free], source.constants["lower"], source.constants["upper"])
+    return ends
+
+
+def _of_quantile_curves(source: Source, target: Target | None, level: float) -> Ends:
+    """Wald's intervals, which need points on both sides of the curve and no bound in the way."""
+    found, tau = source.estimates, source.constants["tau"][..., 0]
+    count, tail = found.statistics["n_obs"], np.minimum(tau, 1 - tau)
+    # Wilks's rule for one quantile, and a point in the tail for each parameter.
+    beyond = ((1 - tail) ** count > 1 - level) | (tail * count < len(source.kind.layout.free))
+    reasons = {
+        "the quantile lies beyond the data: too few points are expected on one side of the curve. "
+        "Give more points, or a tau nearer to a half": source.found & beyond,
+        'a bound holds a parameter, which the errors of this loss leave out. Use method="bootstrap"'
+        ", or widen the bound": (found.status == Status.AT_BOUND) & ~beyond,
+    }
+    none = source.unflatten(np.any(list(reasons.values()), axis=0))[..., None]
+    withheld = " ".join(
+        f"{f'{rows.sum():,} of {len(rows):,} fits have' if source.shape else 'The fit has'} "
+        f"no intervals, since {reason}."
+        for reason, rows in reasons.items()
+        if rows.any()
+    )
+    lower, upper = (np.where(none, np.nan, end) for end in _wald(source, target, level))
+    return Ends(lower, upper, withheld or None)
+
+
+def _below_the_sample(source: Source, upper: np.ndarray) -> np.ndarray:
+    """The upper ends, with an open one of a threshold put at the smallest observation."""
+    sample, names = source.kind.sample, source.kind.layout.names
+    edge = sample and sample.setting.structure.family.edge
+    if edge in names and np.isinf(upper[..., names.index(edge)]).any():
+        smallest = map_datasets(_smallest, source.datasets, np.zeros((*source.shape, 1)))
+        upper[..., names.index(edge)] = np.minimum(upper[..., names.index(edge)], smallest)
+    return upper
+
+
+def _smallest(points: Points, *_: Any) -> Any:
+    upper = given_ends(points)[1]
+    return namespace(upper).where(present(points), upper, np.inf).min()
