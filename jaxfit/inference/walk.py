@@ -72,7 +72,7 @@ class _Walk(NamedTuple):
     end: Array
     steps: Array
     restless: Array
-    """How many of the steps did not come to rest."""
+    """How many of the steps did not come to rest, or did so in another basin."""
 
 
 @dataclass(frozen=True)
@@ -133,9 +133,12 @@ class ProfileEnd:
         # Data without noise leave no room at all.
         end = jnp.where(unit > 0, jnp.nan, zero)
         steps = jnp.where(jnp.isnan(estimate), reach.steps, 0)
-        walk = _Walk(origin, first, origin, infinite, first, zero + _GROWTH, end, steps, 0 * steps)
+        wanted = _short_of_zero(zero, first, -estimate)
+        walk = _Walk(origin, wanted, origin, infinite, first, zero + _GROWTH, end, steps, 0 * steps)
         walk = lax.while_loop(lambda w: jnp.isnan(w.end) & (w.steps < reach.steps), step, walk)
-        return reach.side * (estimate + walk.end) + 0
+        # The last try settles for a point that is known to lie beyond the end.
+        settles = self.careful & jnp.isnan(walk.end) & jnp.isfinite(walk.outside)
+        return reach.side * (estimate + jnp.where(settles, walk.outside, walk.end)) + 0
 
 
 def slopes(problem: Problem, function: Callable, params: Array) -> Array:
@@ -199,18 +202,21 @@ def _advance(
     origin = _choose(leads & (newton < outside), here, inside)
     move = jnp.minimum(_newton_step(origin, critical), stride)
     # Such a point is forgotten once the profile has come up to it and is still far too low.
-    outside = jnp.where(outside - inside.distance < jnp.maximum(move, 0) / 30, jnp.inf, outside)
+    refuted = (outside - inside.distance < jnp.maximum(move, 0) / 30) & within
+    outside = jnp.where(refuted, jnp.inf, outside)
     between = jnp.where(inside.distance > 0, jnp.sqrt(inside.distance * outside), outside / 4)
     wanted = jnp.where(origin.distance + move < outside, origin.distance + move, between)
+    wanted = _short_of_zero(origin.distance, wanted, to_zero)
 
     # In a valley that runs out to infinity the fit never comes to rest, and moves ever more slowly.
-    restless = walk.restless + ~at_rest
+    restless = walk.restless + (~at_rest | refuted)
     crawls, gap = within & (restless > _PATIENCE), jnp.abs(here.root / critical - 1)
     arrived = known & at_rest & (gap < eps**0.3) | crawls & (gap < 1e-3)
     # Nor does it beside a zero that the function cannot pass, as a dose under a logarithm cannot.
     vanishes = within & ~at_rest & (jnp.abs(here.distance - to_zero) < eps**0.3 * to_zero)
     # At a bound, or at the limit of the function, the slope grows until no step is left.
     blocked = within & (move < stride) & (jnp.abs(move) < eps**0.5 * inside.distance + eps * first)
+    blocked |= known & (outside - inside.distance < eps**0.4 * inside.distance)
     flat = here.slope * here.distance <= 1e-3 * jnp.minimum(here.root, critical - here.root) ** 2
     is_open = within & (here.distance > jnp.maximum(to_zero, _FAR * first)) & flat
     is_open |= crawls & (here.distance > jnp.maximum(to_zero, 5 * first)) & (newton > 2 * here.distance)
@@ -221,6 +227,12 @@ def _advance(
         jnp.nan,
     )
     return _Walk(origin, wanted, inside, outside, stride, growth, end, walk.steps + 1, restless)
+
+
+def _short_of_zero(distance: Array, wanted: Array, to_zero: Array) -> Array:
+    """A step across zero stops just before it, lest it land in the mirror image of the fit."""
+    crosses = (distance < 0.9 * to_zero) & (wanted > to_zero)
+    return jnp.where(crosses, 0.95 * to_zero, wanted)
 
 
 def _newton_step(point: _Point, critical: Array) -> Array:
