@@ -94,7 +94,9 @@ class Probe:
             own, normal = slopes(problem, function, start), normalised(function)
             error = jnp.where((held & (own != 0)).any(), jnp.nan, jnp.sqrt(own @ cov @ own))
             correlation = jnp.clip(normal @ widening, -1, 1)
-            factor = jnp.sqrt(1 + irregular * jnp.square(normal @ with_support_end))
+            # The estimate of an end errs to one side, so its effect is of first order in this.
+            tie = jnp.abs(normal @ with_support_end)
+            factor = jnp.sqrt(1 + irregular * tie * (2 - tie))
             if self.sandwich:
                 factor *= jnp.where(error > 0, jnp.sqrt(normal @ cov @ normal), 1)
 
