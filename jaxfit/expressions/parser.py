@@ -97,7 +97,7 @@ class _Parser:
         index = column // 3
         position = self.tokens[index].start() if index < len(self.tokens) else len(self.text)
         first = max(0, position - 60)
-        shown = re.sub(r"\s", " ", self.text[first : position + 30])
+        shown = "".join(c if c.isprintable() else " " for c in self.text[first : position + 30])
         pointer = " " * (position - first) + "^"
         raise ValueError(f"{problem} (at character {position + 1})\n    {shown}\n    {pointer}")
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxfit.inputs.options import not_among
 from jaxfit.inputs.series import narwhals, take_rows
+from jaxfit.inputs.text import printable
 from jaxfit.inputs.times import Clock
 
 
@@ -127,7 +128,7 @@ class Legend:
             found = self.key_columns(places)
             columns = {axis: _readable(found[axis]) for axis in self.whole_axes}
         return [
-            ", ".join(f"{name}={column[i]!s}" for name, column in columns.items())
+            printable(", ".join(f"{name}={column[i]!s}" for name, column in columns.items()))
             for i in range(len(places))
         ]
 
@@ -183,7 +184,9 @@ def _matches(columns: Mapping[Any, Any], name: str, value: Any) -> np.ndarray:
         found = np.asarray(column == wanted)
     if not found.any():
         known = column.unique()
-        raise KeyError(not_among(name, value, list(known.astype(str) if dated else known)))
+        raise KeyError(
+            not_among(printable(str(name)), value, list(known.astype(str) if dated else known))
+        )
     return found
 
 

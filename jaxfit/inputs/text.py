@@ -1,14 +1,25 @@
-"""Saying why a column holds text where numbers were wanted. Text is never converted."""
+"""Showing text safely, and saying why a column holds it where numbers were wanted."""
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
 _NUMBER = re.compile(r"\s*[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)\s*", re.I | re.A)
 _DECIMAL_COMMA = re.compile(r"\s*[+-]?(\d+|\d{1,3}(\.\d{3})+),\d+(e[+-]?\d+)?\s*", re.I)
 _THOUSANDS = re.compile(r"\s*[+-]?[1-9]\d{0,2}([,'’\s])\d{3}(\1\d{3})*(\.\d*)?\s*")  # noqa: RUF001
-_DATE = re.compile(r"\s*\d{1,4}([-/.])(\d{1,2}|[a-z]{3,9})\1\d{1,4}([ T].*)?", re.I)
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"\s*(\d{{1,4}}([-/.])(\d{{1,2}}|[a-z]{{3,9}})\2\d{{1,4}}|\d{{1,2}} {_MONTH} \d{{2,4}}"
+    rf"|{_MONTH} \d{{1,2}},? \d{{4}}|\d{{1,2}}:\d\d(:\d\d(\.\d+)?)?)([ T].*)?",
+    re.I,
+)
+# A number with a currency, a percent sign or a unit.
+_AMOUNT = re.compile(r"\s*[-+−(]?([$€£¥]?)\s*[-+−]?\d[\d.,]*\)?(\s*[%$€£¥°].*|\s+[^\W\d]\S*)?\s*")
+_YES_OR_NO = re.compile(r"\s*(y|yes|t|true|n|no|f|false)\s*", re.I)
+# What a terminal would act on: control characters, line separators and changes of direction.
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _LIMIT = re.compile(r"\s*[<>≤≥]=?\s*[+-]?[\d.,]+\s*")
 _DIGIT = re.compile(r"\d")
 # Enough cells to judge by, from the first that is no number on.
@@ -38,19 +49,33 @@ _OPTIONS = {
 }
 
 
+def printable(text: str) -> str:
+    """The text with its control characters written as escapes."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
 def explain_text(cells: np.ndarray, library: str) -> str:
     """The first cell of a vector of objects that is to blame, and the likely remedy."""
     texts = ((row, cell) for row, cell in enumerate(cells) if isinstance(cell, str))
     first = next(((row, cell) for row, cell in texts if not _NUMBER.fullmatch(cell)), None)
     if first is None:
-        row = next(row for row, cell in enumerate(cells) if isinstance(cell, str))
-        return (
-            f"row {row} is the text {cells[row]!r:.60}. Every cell reads as a number, so convert "
-            "the column, or do not tell read_csv that it is text."
-        )
+        rows = [row for row, cell in enumerate(cells) if isinstance(cell, str)]
+        row = next((row for row in rows if cells[row] != cells[row].strip()), rows[0])
+        cell = str(cells[row])
+        remedy = "convert the column, or do not tell read_csv that it is text"
+        if cell != cell.strip():
+            remedy = "strip the spaces and convert the column"
+        return f"row {row} is the text {cell!r:.60}. Every cell reads as a number, so {remedy}."
     row, cell = first
     examined = [str(c) for c in cells[row : row + _EXAMINED] if isinstance(c, str)]
-    remedy = _remedy(row, examined, _OPTIONS.get(library, _OPTIONS["pandas"]))
+    words = [text for text in examined if text.strip() and not _NUMBER.fullmatch(text)]
+    if words and (all(map(_YES_OR_NO.fullmatch, words)) or not any(map(_has_digit, cells))):
+        remedy = (
+            "The column seems to hold labels. If it is the one that you meant, make booleans of "
+            "it: compare it with the label that means true, as in column == 'yes'."
+        )
+    else:
+        remedy = _remedy(row, examined, _OPTIONS.get(library, _OPTIONS["pandas"]))
     return f"row {row} is the text {str(cell)!r:.60}. {remedy}"
 
 
@@ -60,8 +85,27 @@ def is_misread(cells: np.ndarray) -> bool:
     kinds = Counter[str]()
     for cell, count in Counter(texts).items():
         spelt = _DECIMAL_COMMA.fullmatch(cell) or _THOUSANDS.fullmatch(cell)
-        kinds["plain" if _NUMBER.fullmatch(cell) else "spelt" if spelt else "other"] += count
+        if _NUMBER.fullmatch(cell):
+            kinds["plain" if cell == cell.strip() else "spelt"] += count
+        else:
+            kinds["spelt" if spelt else "other"] += count
     return kinds["plain"] < len(texts) and kinds["other"] < len(texts) / 2
+
+
+def quantity_in(labels: Sequence) -> str:
+    """ "numbers" or "dates" if that is what most of some distinct labels spell, and else ""."""
+    texts = [label for label in labels[:_EXAMINED] if isinstance(label, str)]
+    amounts = filter(None, map(_AMOUNT.fullmatch, texts))
+    units = Counter((found[1], (found[2] or "").strip()) for found in amounts)
+    counts = {
+        "dates": sum(bool(_DATE.fullmatch(text)) for text in texts),
+        "numbers": max([sum(bool(_NUMBER.fullmatch(text)) for text in texts), *units.values()]),
+    }
+    return next((kind for kind, count in counts.items() if 2 * count > max(len(texts), 2)), "")
+
+
+def _has_digit(cell: object) -> bool:
+    return bool(_DIGIT.search(str(cell)))
 
 
 def _remedy(row: int, cells: list[str], options: dict[str, str]) -> str:
@@ -82,6 +126,8 @@ def _remedy(row: int, cells: list[str], options: dict[str, str]) -> str:
         return f"If the comma is a decimal mark, {read_with('decimal')}.{also}"
     if grouped:
         return f"If {grouped[1]!r} {separator}."
+    if not cell.strip():
+        return f"It is blank. To leave it out, {read_with('missing', cell)}."
     if _LIMIT.fullmatch(cell):
         return "For a limit of detection, give the number and mark it as censored."
     if 2 * sum(not _DIGIT.search(c) for c in bad) > len(cells) > 1 and len(set(bad)) > 2:

@@ -12,6 +12,7 @@ from jaxfit.inputs.legend import unnamed_axes
 from jaxfit.inputs.options import not_among, require
 from jaxfit.inputs.series import is_reordered, narwhals, refuse_text
 from jaxfit.inputs.tables import Table, typed
+from jaxfit.inputs.text import printable
 from jaxfit.labelled.arguments import map_arrays, observed
 
 POINTS = "observation"
@@ -106,7 +107,7 @@ class Cube(Table):
         return self._along(value, name, axes) if is_xarray(value) else value
 
     def covariate(self, name: str) -> Any:
-        return typed(self.arranged(self.column(name), name), name)
+        return typed(self.arranged(self.column(name), printable(name)), printable(name))
 
     def covariance(self, value: Any) -> Any:
         """A DataArray's matrices, with the two axes that the batch lacks last."""

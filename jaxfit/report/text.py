@@ -4,16 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxfit.inputs.text import printable
 from jaxfit.report.statuses import Advice, meaning, tally
 from jaxfit.report.summaries import Summary
 from jaxfit.solver.status import Status
 
 
 def as_text(summary: Summary) -> str:
-    """Lines for a terminal."""
+    """Lines for a terminal, with no control character of the caller's."""
     verdicts = [f"{v.head}: {v.words}" if v.words else v.head for v in summary.verdicts]
     foot = [f"  {line}" for line in summary.foot]
-    return "\n".join([summary.head, *verdicts, *_table(summary.table), *foot])
+    table = _table([list(map(printable, row)) for row in summary.table])
+    return "\n".join(map(printable, [summary.head, *verdicts, *table, *foot]))
 
 
 def failures(status: np.ndarray, advice: Advice) -> str:
