@@ -8,6 +8,7 @@ import numpy as np
 from jaxfit.inference.estimates import Estimates, any_failed
 from jaxfit.inputs.arrays import is_traced
 from jaxfit.inputs.legend import Legend
+from jaxfit.inputs.text import printable
 from jaxfit.report.frames import Columns, to_dataset, to_frame
 from jaxfit.report.text import failures
 from jaxfit.result.base import Estimated
@@ -63,7 +64,7 @@ class LabelledResult(Estimated):
 
     @property
     def _time_notes(self) -> list[str]:
-        return [f"  {key or 'x'} is in {clock}" for key, clock in self._legend.clocks.items()]
+        return [printable(f"  {key or 'x'} is in {at}") for key, at in self._legend.clocks.items()]
 
     def _part(self, index: tuple) -> tuple[Estimates, Legend | None]:
         """The estimates and the labels at an index of the batch."""

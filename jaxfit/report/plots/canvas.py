@@ -14,6 +14,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from jaxfit.inputs.options import not_among
+from jaxfit.inputs.text import printable
 
 GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.8, "zorder": 1}
 """The look of a line to judge the data by."""
@@ -24,7 +25,7 @@ _MANY = 2000
 
 def literal(text: Any) -> str:
     """A user's text as matplotlib must be given it to draw it as it is."""
-    text = str(text)
+    text = printable(str(text))
     text = text if len(text) <= _LONGEST else text[: _LONGEST - 3] + "..."
     # Dollar signs would start mathtext, and a legend skips what begins with an underscore.
     return " " * text.startswith("_") + text.replace("$", r"\$")
