@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxfit.distributions.checks import COLUMN
 from jaxfit.distributions.description import METHODS
-from jaxfit.distributions.design import Design
+from jaxfit.distributions.design import Design, learn_designs
 from jaxfit.distributions.domains import LINKS, TRIALS
 from jaxfit.distributions.family import Family
 from jaxfit.distributions.observations import HIGH, LOW, Intervals, Kinds
@@ -16,23 +16,11 @@ from jaxfit.distributions.ranks import POSITIONS
 from jaxfit.distributions.setting import Setting
 from jaxfit.distributions.structure import Part, Structure
 from jaxfit.inputs.arrays import check_mask, namespace
-from jaxfit.inputs.datasets import Datasets, read_datasets
+from jaxfit.inputs.datasets import Datasets, read_together
 from jaxfit.inputs.options import choose
 from jaxfit.inputs.ragged import Ragged
 from jaxfit.inputs.tables import Table
-
-
-def read_together(leads: Mapping[str, Any], others: Mapping[str, Any]) -> Datasets:
-    """A batch whose shape is that of some arrays together, which the others may not enlarge."""
-    if list(leads) == ["sample"]:
-        return read_datasets({**leads, **others}, next(iter(leads)))
-    alone = read_datasets(leads, None)
-    for name, value in others.items():
-        both = read_datasets({**alone.arrays, name: value}, None)
-        if both.shape != alone.shape or both.longest != alone.longest:
-            shape = (*alone.shape, alone.longest)
-            raise ValueError(f"{name} must broadcast to the shape of the observations, {shape}")
-    return read_datasets({**alone.arrays, **others}, None)
+from jaxfit.inputs.text import printable
 
 
 def sample_arrays(sample: Any, masks: dict[str, Any], truncate: Any) -> tuple[dict, dict]:
@@ -97,13 +85,17 @@ def has_one_limit(datasets: Datasets) -> bool:
 
 
 def read_structure(
-    family: Family, formulas: Any, links: Any, table: Table, has_trials: bool
+    family: Family, formulas: Any, links: Any, table: Table, has_trials: bool, sample: Any = None
 ) -> tuple[Structure, tuple[Design, ...], dict[str, Any]]:
-    """How the family's parameters are made, the designs of their formulas, and the columns."""
+    """How the family's parameters are made, the designs of their formulas, and the columns.
+
+    Formulas need the `sample`, as `Datasets`, to know which rows have an observation.
+    """
     open_to = [name for name in family.names if name != family.trials]
     formulas, links = _by_name(formulas, "formulas", open_to), _by_name(links, "links", open_to)
     for name in links.keys() - formulas.keys():
         raise ValueError(f"{name!r} has a link but no formula; for a constant write '~ 1'")
+    learnt = learn_designs(formulas, table, sample) if formulas else {}
     names: list[str] = []
     columns: dict[str, Any] = {}
     parts, designs = [], []
@@ -113,20 +105,23 @@ def read_structure(
             parts.append(Part(domain, () if given else (len(names),)))
             names += [] if given else [name]
             continue
-        design, own = Design.learn(formulas[name], table)
+        design, own = learnt[name]
         slots = tuple(range(len(names), len(names) + len(own)))
         keys = column_keys(name, own)
         link = LINKS[choose("link", links.get(name, domain.link), LINKS)]
         parts.append(Part(domain, slots, keys, link))
         names += [f"{name}:{label}" for label in own]
         designs.append(design)
+        table.doubts.extend(design.doubts)
         columns |= {key: column for key, column in zip(keys, own.values(), strict=True) if key}
     return Structure(family, tuple(parts), tuple(names)), tuple(designs), columns
 
 
 def column_keys(name: str, columns: Mapping[str, Any]) -> tuple[str | None, ...]:
     """What a parameter's columns are called among the arrays of a dataset."""
-    return tuple(None if c is None else f"{COLUMN}{name}:{label}" for label, c in columns.items())
+    # Errors show these names, so they are escaped, and in a way that keeps distinct ones apart.
+    keys = (printable(f"{COLUMN}{name}:{label}".replace("\\", "\\\\")) for label in columns)
+    return tuple(None if c is None else key for key, c in zip(keys, columns.values(), strict=True))
 
 
 def _by_name(values: Any, what: str, names: list[str]) -> Mapping[str, Any]:

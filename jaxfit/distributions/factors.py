@@ -1,112 +1,125 @@
-"""Checking the text of a formula.
+"""One factor of a formula, such as `log(load)` or `bs(age, df=4)`.
 
-formulaic would run a term as Python. Here its arithmetic goes to the expression parser instead,
-and all that formulaic sees is a listed transform of a made-up name, with literal arguments.
+Its text is parsed and never run. Arithmetic goes to the expression parser, and the settings of a
+transform are read as literal values.
 """
 
 import ast
+import inspect
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from jaxfit.expressions.parser import parse
 from jaxfit.inputs.options import not_among
+from jaxfit.inputs.text import printable
 
 TRANSFORMS = ("C", "center", "scale", "standardize", "poly", "bs", "cr", "cc")
 _CONTRASTS = ("treatment", "sum", "helmert", "diff", "poly", "SAS")
-_LONGEST, _HIGHEST_POWER, _LARGEST_SETTING = 5_000, 6, 1_000
-_QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\""
+QUOTED = r"""`[^`]*`|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+"""The pattern of a name in backticks, or of a string."""
 
 
-class Factor(NamedTuple):
+class Contrast(NamedTuple):
+    """A coding of categories, as `contr.treatment("b")` names it."""
+
+    name: str
+    settings: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Factor:
     """One variable of a formula."""
 
-    text: str
-    """What it is called in the names of coefficients, inside any transform."""
+    name: str
+    """What it is called in the names of coefficients."""
     columns: tuple[str, ...]
     expression: str | None = None
     """In c0, c1, ... for the columns, unless it is the first column as it stands."""
-    transform: str = "{}"
+    transform: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """The arguments of the transform after the first, by name, with their defaults."""
+
+    @property
+    def text(self) -> str:
+        """What its values are called in messages: by their column, if they are one."""
+        if self.expression:
+            return printable(self.name)
+        column = self.columns[0]
+        return column if column.isidentifier() else printable(f"`{column}`")
 
 
-def read_formula(text: Any, columns: Collection[str]) -> list[tuple[Factor, ...]]:
-    """The terms of a right-hand side, each a product of factors. The intercept has none."""
-    from formulaic import Formula, SimpleFormula  # Imported late: it brings in pandas.
-    from formulaic.errors import FormulaicError
+def read_factor(code: str, columns: Collection[str]) -> Factor:
+    """The factor that a call, or the text between braces, stands for."""
+    tree, quoted = _parse(code)
 
-    if not isinstance(text, str) or len(text) > _LONGEST:
-        raise ValueError(f'a formula is a string of up to {_LONGEST:,} characters, as "~ a + b"')
-    try:
-        # Python's ^ binds less tightly than +, and formulaic would regroup a term by that.
-        powered = re.sub(rf"{_QUOTED}|\^", lambda m: "**" if m[0] == "^" else m[0], text)
-        _check_powers(powered)
-        terms = Formula(powered)
-    except (FormulaicError, SyntaxError, RecursionError) as error:
-        raise ValueError(
-            f"cannot read the formula {text!r}: {str(error).splitlines()[0]}"
-        ) from None
-    if not isinstance(terms, SimpleFormula) or not terms:
-        raise ValueError(f'{text!r} must be one right-hand side with some term, as "~ a + b"')
-    return [tuple(_factor(f, columns) for f in term.factors if f.expr != "1") for term in terms]
+    class Quote(ast.NodeTransformer):
+        def visit_Name(self, node: ast.Name) -> ast.expr:
+            return ast.Name(f"`{quoted[node.id]}`") if node.id in quoted else node
 
-
-def _check_powers(text: str) -> None:
-    """(a + b)^50 would take formulaic years to expand."""
-    from formulaic.parser.algos.tokenize import tokenize
-
-    outside = " ".join(t.token for t in tokenize(text) if t.kind.value not in ("python", "name"))
-    if any(int(power) > _HIGHEST_POWER for power in re.findall(r"\*\*[ (]*(\d+)", outside)):
-        raise ValueError(f"interactions go up to order {_HIGHEST_POWER}; for a power write I(x^7)")
-
-
-def _factor(factor: Any, columns: Collection[str]) -> Factor:
-    if factor.eval_method.value == "lookup":
-        return Factor(factor.expr, (factor.expr,))
-    if factor.eval_method.value == "literal":
-        raise ValueError(f"{factor.expr} is no term; to scale a column write I({factor.expr}*x)")
-    quoted: dict[str, str] = {}
-
-    def stand_in(match: re.Match) -> str:
-        if match[0][0] != "`":
-            return match[0]
-        quoted[name := f"quoted{len(quoted)}_"] = match[0][1:-1]
-        return name
-
-    def shown(node: ast.expr) -> str:
-        return re.sub(r"quoted\d+_", lambda m: f"`{quoted.get(m[0], m[0])}`", ast.unparse(node))
-
-    tree = ast.parse(re.sub(_QUOTED, stand_in, factor.expr), mode="eval").body
+    name = ast.unparse(Quote().visit(_parse(code)[0]))
     match tree:
-        case ast.Call(ast.Name(name), [first, *rest], keywords) if name in TRANSFORMS:
-            for setting in (*rest, *keywords):
-                _check_setting(setting, name, factor.expr)
-            settings = "".join(f", {ast.unparse(setting)}" for setting in (*rest, *keywords))
-            transform = f"{name}({{}}{settings.replace('{', '{{').replace('}', '}}')})"
-            return _arithmetic(shown(first), first, quoted, columns)._replace(transform=transform)
-    return _arithmetic(factor.expr, tree, quoted, columns)
+        case ast.Call(ast.Name(transform), [first, *rest], keywords) if transform in TRANSFORMS:
+            from formulaic import transforms  # Imported late: it brings in pandas.
+
+            function = transforms.TRANSFORMS[transform]
+            settings = _settings(function, [ast.Constant(None), *rest], keywords, printable(name))
+            del settings[next(iter(settings))]
+            factor = _arithmetic(name, first, quoted, columns)
+            return replace(factor, transform=transform, settings=settings)
+    return _arithmetic(name, tree, quoted, columns)
 
 
-def _check_setting(node: Any, transform: str, text: str) -> None:
-    match node:
-        case ast.keyword(str(), value):
-            return _check_setting(value, transform, text)
-        case ast.Attribute(ast.Name("contr"), name) if name in _CONTRASTS:
-            return None
-        case ast.Call(ast.Attribute() as contrast, args, keywords):
-            for part in (contrast, *args, *keywords):
-                _check_setting(part, transform, text)
-            return None
+def _parse(code: str) -> tuple[ast.expr, dict[str, str]]:
+    """The syntax tree, and by its stand-in there each name that was in backticks."""
+    quoted: dict[str, str] = {}
+    unused = "q" * (code.count("q") + 1)
+
+    def respell(match: re.Match) -> str:
+        if match[0][0] != "`":
+            # Python's ^ binds less tightly than +.
+            return "**" if match[0] == "^" else match[0]
+        quoted[name := f"{unused}{len(quoted)}"] = match[0][1:-1]
+        return f" {name} "
+
+    return ast.parse(re.sub(rf"{QUOTED}|\^", respell, code).strip(), mode="eval").body, quoted
+
+
+def _settings(
+    function: Callable, args: list[ast.expr], keywords: list[ast.keyword], text: str
+) -> dict[str, Any]:
+    """The values of a call's arguments, by the names of the function's public parameters."""
+    parameters = inspect.signature(function).parameters.values()
+    signature = inspect.Signature([p for p in parameters if not p.name.startswith("_")])
+    values = [_setting(node, text) for node in args]
+    named = {keyword.arg or "**": _setting(keyword.value, text) for keyword in keywords}
     try:
-        value = ast.literal_eval(node)
+        bound = signature.bind(*values, **named)
+    except TypeError as error:
+        raise ValueError(f"the settings in {text} are wrong: {error}") from None
+    bound.apply_defaults()
+    return dict(bound.arguments)
+
+
+def _setting(node: ast.expr, text: str) -> Any:
+    from formulaic.transforms import ContrastsRegistry
+
+    call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
+    match call.func:
+        case ast.Attribute(ast.Name("contr"), name) if name in _CONTRASTS:
+            coding = getattr(ContrastsRegistry, name)
+            return Contrast(name, _settings(coding, call.args, call.keywords, text))
+    try:
+        return ast.literal_eval(node)
     except (ValueError, TypeError):
-        raise ValueError(f"in {text}, the settings of {transform} must be plain values") from None
-    if transform == "poly" and isinstance(value, int) and value > _LARGEST_SETTING:
-        raise ValueError(f"the degree in {text} is too high")
+        raise ValueError(f"in {text}, the settings must be plain values") from None
 
 
-def _arithmetic(text: str, tree: ast.expr, quoted: dict, columns: Collection[str]) -> Factor:
+def _arithmetic(name: str, tree: ast.expr, quoted: dict, columns: Collection[str]) -> Factor:
     """Rename the columns of an expression, and have the parser check the rest."""
     used: list[str] = []
+    text = printable(name)
 
     class Rename(ast.NodeTransformer):
         def visit_Call(self, node: ast.Call) -> ast.expr:
@@ -114,24 +127,24 @@ def _arithmetic(text: str, tree: ast.expr, quoted: dict, columns: Collection[str
             match node:
                 case ast.Call(ast.Name("I"), [only], []):
                     return only
-                case ast.Call(ast.Attribute(ast.Name("np"), name)):
-                    node.func = ast.Name(name)
+                case ast.Call(ast.Attribute(ast.Name("np"), function)):
+                    node.func = ast.Name(function)
             return node
 
         def visit_Name(self, node: ast.Name) -> ast.expr:
-            name = quoted.get(node.id, node.id)
-            if name not in columns:
-                if name in ("pi", "π"):
+            column = quoted.get(node.id, node.id)
+            if column not in columns:
+                if node.id in ("pi", "π"):
                     return node
-                raise ValueError(f"in {text}: {not_among('column', name, columns)}")
-            used.append(name)
+                raise ValueError(f"in {text}: {not_among('column', column, columns)}")
+            used.append(column)
             return ast.Name(f"c{len(used) - 1}")
 
     renamed = Rename().visit(tree)
     if not used:
         raise ValueError(f"the term {text} uses no column")
     if isinstance(renamed, ast.Name):
-        return Factor(text, tuple(used))
+        return Factor(name, tuple(used))
     try:
         parse(expression := ast.unparse(renamed))
     except ValueError as error:
@@ -140,4 +153,4 @@ def _arithmetic(text: str, tree: ast.expr, quoted: dict, columns: Collection[str
             f"A term is arithmetic on columns, or one of {', '.join(TRANSFORMS)} applied to that"
         )
         raise ValueError(f"the term {text} is not allowed: {cause}. {advice}.") from None
-    return Factor(text, tuple(used), expression)
+    return Factor(name, tuple(used), expression)

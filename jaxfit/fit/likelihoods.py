@@ -4,14 +4,13 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from jaxfit.distributions.call import read_together
 from jaxfit.distributions.fitted import FittedLikelihood
 from jaxfit.distributions.written import is_wide, trace_loglik
 from jaxfit.fit.finish import finish
 from jaxfit.inference.kind import Kind, likelihood_task
 from jaxfit.inference.solve import solve
 from jaxfit.inference.tuning import read_tuning
-from jaxfit.inputs.datasets import Datasets, Keys, label_arrays
+from jaxfit.inputs.datasets import Datasets, Keys, label_arrays, read_together
 from jaxfit.inputs.parameters import ByName, Parameters, names_of, read_parameters
 from jaxfit.inputs.trees import Tree
 from jaxfit.labelled.call import labelled

@@ -22,6 +22,7 @@ from jaxfit.fit.finish import finish
 from jaxfit.inference.kind import Kind, sample_task
 from jaxfit.inference.solve import solve
 from jaxfit.inference.tuning import read_tuning
+from jaxfit.inputs.datasets import read_together
 from jaxfit.inputs.options import choose
 from jaxfit.inputs.parameters import ByName, read_parameters
 from jaxfit.labelled.call import labelled
@@ -84,10 +85,12 @@ def fit_distribution(
     chosen = resolve_family(family)
     position = read_position(positions, choose("method", method, METHODS))
     check_trials(chosen, trials, fixed)
-    structure, designs, columns = read_structure(chosen, formulas, links, data, trials is not None)
     masks = {"right_censored": right_censored, "left_censored": left_censored}
-    others = {"weights": weights, "trials": trials, **columns}
-    datasets = read_sample(sample, masks, truncate, others)
+    datasets = read_sample(sample, masks, truncate, {"weights": weights, "trials": trials})
+    structure, designs, columns = read_structure(
+        chosen, formulas, links, data, trials is not None, datasets
+    )
+    datasets = read_together(datasets.arrays, columns) if columns else datasets
     parameters = read_parameters(structure.names, datasets.shape, start, bounds, fixed)
     check_values(structure.domains, fixed, "fixed[{!r}]")
     parameters = parameters.refusing(check_values(structure.domains, start, "start[{!r}]"))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfit.inputs.ragged import Ragged, flat
-from jaxfit.inputs.series import unwrapped
+from jaxfit.inputs.series import refuse_text, unwrapped
 
 NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, type(None)})
 """The types of a plain number, and of its absence."""
@@ -66,6 +66,8 @@ def numbers(value: Any, name: str) -> Any:
         array = namespace(*parts).stack(parts)
     else:
         array = np.asarray(value)
+    if array.dtype.kind in "OUT" and array.ndim:
+        refuse_text(array, name, "pandas")
     if array.dtype == object:
         return _from_objects(array, name)
     if array.dtype.kind not in "biuf" and not jnp.issubdtype(array.dtype, jnp.floating):

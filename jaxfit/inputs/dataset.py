@@ -12,9 +12,10 @@ from jax import Array
 
 from jaxfit.batch.job import Description, Job
 from jaxfit.batch.rows import Rows
-from jaxfit.inputs.arrays import namespace
-from jaxfit.inputs.datasets import Group
+from jaxfit.inputs.arrays import is_traced, namespace
+from jaxfit.inputs.datasets import Datasets, Group
 from jaxfit.inputs.parameters import Parameters
+from jaxfit.inputs.ragged import Ragged, flat
 from jaxfit.solver.local import Box
 from jaxfit.solver.status import Status
 from jaxfit.solver.sums import maxima
@@ -83,6 +84,30 @@ def present(points: Mapping[str, Any]) -> Any:
     for array in points.values():
         used = used & (array == array)
     return used
+
+
+def used_values(datasets: Datasets, names: Iterable[str]) -> list[Ragged]:
+    """Some arrays at the observations that count, as far as those that are not traced tell.
+
+    Each dataset gives a vector. Datasets that share an array give one, of the values that any uses.
+    """
+    points = {k: np.asarray(flat(a)) for k, a in datasets.arrays.items() if not is_traced(a)}
+    if datasets.ragged:
+        for name, array in points.items():
+            if not isinstance(datasets.arrays[name], Ragged):
+                points[name] = np.broadcast_to(array, (datasets.count, 1)).repeat(datasets.lengths)
+        used = present(points)
+        counts = np.append(0, used.cumsum())[np.append(0, datasets.lengths.cumsum())]
+        return [Ragged.split(points[name][used], np.diff(counts)) for name in names]
+    used, found = present(points), []
+    for name in names:
+        array, own = (
+            np.array(a, copy=None, ndmin=len(datasets.shape) + 1) for a in (points[name], used)
+        )
+        shared = tuple(axis for axis, size in enumerate(array.shape[:-1]) if size == 1)
+        own = np.broadcast_to(own.any(shared, keepdims=True), (*array.shape[:-1], datasets.longest))
+        found.append(Ragged.split(np.broadcast_to(array, own.shape)[own], own.sum(-1).ravel()))
+    return found
 
 
 def filled(points: Mapping[str, Array], used: Array) -> dict[str, Array]:

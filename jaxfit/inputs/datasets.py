@@ -176,6 +176,19 @@ def read_datasets(values: Mapping[str, Any], lead: str | None) -> Datasets:
     return Datasets(arrays, shape[:-1], np.array(shape[-1]))
 
 
+def read_together(leads: Mapping[str, Any], others: Mapping[str, Any]) -> Datasets:
+    """A batch whose shape is that of some arrays together, which the others may not enlarge."""
+    if "sample" in leads:
+        return read_datasets({**leads, **others}, "sample")
+    alone = read_datasets(leads, None)
+    for name, value in others.items():
+        both = read_datasets({**alone.arrays, name: value}, None)
+        if both.shape != alone.shape or both.longest != alone.longest:
+            shape = (*alone.shape, alone.longest)
+            raise ValueError(f"{name} must broadcast to the shape of the observations, {shape}")
+    return read_datasets({**alone.arrays, **others}, None)
+
+
 def _is_remote(value: Any) -> bool:
     """Whether these are real numbers that NumPy could not read without a copy."""
     if not isinstance(value, jax.Array) or is_traced(value) or jnp.iscomplexobj(value):

@@ -97,3 +97,11 @@ def each_value(function: Callable[[Any], Any], array: Any) -> Any:
     """Apply an elementwise function to an array or a `Ragged`."""
     found = function(flat(array))
     return array.with_values(found) if isinstance(array, Ragged) else found
+
+
+def ragged_among(columns: list[Any]) -> Ragged | None:
+    """One of some covariates if they are ragged, which all must then be alike."""
+    first = next((column for column in columns if isinstance(column, Ragged)), None)
+    if first and not all(np.array_equal(getattr(c, "lengths", ()), first.lengths) for c in columns):
+        raise ValueError("the covariates of a ragged batch must be lists with the same lengths")
+    return first

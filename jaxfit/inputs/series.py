@@ -83,6 +83,23 @@ def decoded(series: Any) -> Any:
     return series
 
 
+def declared_order(series: Any) -> tuple:
+    """The categories of a categorical column, or none if their order is that of some rows.
+
+    polars' `Categorical`, and an Arrow dictionary that is not ordered, list them as they were met.
+    """
+    nw, native = narwhals(), series.to_native()
+    if series.implementation.is_polars():
+        declared = series.dtype == nw.Enum
+    elif series.implementation.is_pyarrow():
+        declared = native.type.ordered
+    elif hasattr(native.dtype, "pyarrow_dtype"):
+        return declared_order(as_series(native.array.__arrow_array__()))
+    else:
+        declared = True
+    return tuple(series.cat.get_categories()) if declared else ()
+
+
 def series_values(series: Any) -> np.ndarray:
     """Numbers, or else objects, with NaN for what is missing. Times stay times."""
     series = decoded(series)

@@ -11,6 +11,7 @@ from jaxfit.inputs.options import not_among
 from jaxfit.inputs.ragged import Ragged
 from jaxfit.inputs.series import (
     as_series,
+    declared_order,
     index_of,
     is_reordered,
     narwhals,
@@ -18,6 +19,7 @@ from jaxfit.inputs.series import (
     series_values,
     unwrapped,
 )
+from jaxfit.inputs.text import printable
 
 
 class Labels(NamedTuple):
@@ -26,7 +28,7 @@ class Labels(NamedTuple):
     values: Any
     """An array or a `Ragged` of objects, with NaN or None for what is missing."""
     order: tuple | None = None
-    """That of the categories, if the column has one."""
+    """The categories in their declared order: empty if they have none, and None for plain text."""
 
 
 def plain(column: Any) -> Any:
@@ -35,9 +37,15 @@ def plain(column: Any) -> Any:
 
 
 class Table:
-    """The caller's `data`. Its subclasses arrange the columns as a batch."""
+    """The caller's `data`. Its subclasses arrange the columns as a batch.
 
-    def __init__(self, data: Any) -> None:
+    It is `partial` if the call fits only one block of a batch.
+    """
+
+    def __init__(self, data: Any, partial: bool = False) -> None:
+        self.partial = partial
+        self.doubts: list[str] = []
+        """Warnings of input that may not be meant as it is."""
         self._given, self._data = data is not None, _opened(data)
         self._first_indexes: dict[str, tuple[str, Any]] = {}
         is_frame = not isinstance(self._data, Mapping)
@@ -58,12 +66,12 @@ class Table:
     def find(self, value: Any, name: str) -> Any:
         """The column that a string names, or else the value itself."""
         if not isinstance(value, str):
-            self._check_index(value, name)
+            self.check_index(value, name)
             return value
         column = self.column(value)
         if not isinstance(self._data, Mapping):
             return column
-        self._check_index(column, name)
+        self.check_index(column, name)
         if isinstance(column, np.ndarray):
             refuse_text(column, f"{name} (the column {value!r})", self.legend.library)
         series = as_series(column)
@@ -85,8 +93,8 @@ class Table:
 
     def covariate(self, name: str) -> Any:
         """An array or a `Ragged` of numbers, or `Labels`."""
-        self._check_index(column := self.column(name), name)
-        return typed(column, name)
+        self.check_index(column := self.column(name), printable(name))
+        return typed(column, printable(name))
 
     def _constant(self, value: Any, name: str) -> np.ndarray:
         """The one value that a column has in each dataset, in all of its rows or only in some."""
@@ -105,7 +113,7 @@ class Table:
         values = np.atleast_1d(numbers(column, name)).astype(float)
         return tuple(end.reduce(values, axis=-1, initial=np.nan) for end in (np.fmin, np.fmax))
 
-    def _check_index(self, value: Any, name: str) -> None:
+    def check_index(self, value: Any, name: str) -> None:
         """pandas would align a series with the table or with another, where this goes by rows."""
         if hasattr(value, "columns") and narwhals().dependencies.is_pandas_dataframe(value):
             self._check_order("datasets", value.index, name)
@@ -173,7 +181,7 @@ def typed(column: Any, name: str) -> Any:
     if (series := as_series(column)) is not None:
         column = series_values(series)
         if series.dtype in (narwhals().Categorical, narwhals().Enum):
-            return Labels(column.astype(object), tuple(series.cat.get_categories()))
+            return Labels(column.astype(object), declared_order(series))
     elif isinstance(column, list | tuple):
         if len({np.shape(row) for row in column}) > 1:
             rows = [typed(row, name) for row in column]

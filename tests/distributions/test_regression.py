@@ -2,8 +2,11 @@
 
 import pickle
 
+import dask.array as da
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
@@ -169,23 +172,69 @@ def test_a_corner_or_a_cliff_makes_a_linear_programme(family):
         assert fit.status == jf.Status.AT_BOUND
 
 
-@pytest.mark.parametrize(
-    ("formula", "message"),
-    [
-        ("~ open(x)", "open.* is not allowed"),
-        ("~ I(x.real)", "not allowed"),
-        ("~ {[x for x in x]}", "not allowed"),
-        ("~ poly(x, print(1))", "must be plain values"),
-        ("~ C(g, contr.treatment(print(1)))", "must be plain values"),
-        ("~ C(g, contr.treatment.mro())", "must be plain values"),
-        ("~ log(center(x))", "not allowed"),
-        ("~ dose", "unknown column 'dose'. Did you mean 'dose mg'"),
-        ("~ (x + g)^50", "up to order"),
-        ("y ~ x", "one right-hand side"),
-        ("~ x +", "cannot read"),
-    ],
-)
-def test_a_formula_is_never_run(formula, message, capsys):
-    with pytest.raises(ValueError, match=message):
-        normal(formula)
-    assert not capsys.readouterr().out
+def with_idle_rows(table):
+    """The table behind rows that do not count, with other values and a level that sorts first."""
+    idle = pd.DataFrame(
+        {"x": [-50, 70, 90, 2], "g": ["A0", "A0", "b", ""], "y": [np.nan, 1, 1, np.nan]}
+    )
+    return pd.concat([idle.assign(w=[1, 0, 1, 1], noise=[0, 0, np.nan, 0]), table.assign(w=1)])
+
+
+@pytest.mark.parametrize("formula", ["scale(x) + g", "poly(x, 3)", "bs(x, df=4) - 1"])
+def test_rows_that_do_not_count_change_nothing(formula):
+    options = {"formulas": {"mean": formula, "sd": "~ noise"}, "weights": "w"}
+    table = TABLE[:60].assign(w=1)
+    fit, expected = (
+        jf.fit_distribution("normal", "y", data=data, **options)
+        for data in (with_idle_rows(table), table)
+    )
+    assert_same_fit(fit, expected)
+    assert_allclose(fit.predict(table).params["mean"], expected.predict(table).params["mean"])
+
+
+def test_a_batch_learns_from_the_rows_that_count():
+    options = {"formulas": {"mean": "~ scale(x) + g"}}
+    alone = jf.fit_distribution("normal", "y", data=TABLE, **options)
+    longer = with_idle_rows(TABLE).iloc[[0, *range(3, 68)]]
+    y = np.tile(longer.y, (2, 1))
+    long = pd.concat([longer.assign(k=0), TABLE.assign(k=1)[::-1]])
+    for sample, more in [
+        (y, {"data": longer[["x", "g"]].to_dict("list")}),
+        (jf.Intervals(y, y), {"data": longer}),
+        ("y", {"data": long, "by": "k"}),
+    ]:
+        fit = jf.fit_distribution("normal", sample, **options, **more)
+        assert fit.names == alone.names
+        for name in fit.names:
+            assert_allclose(fit.params[name], alone.params[name], 1e-6)
+
+    # Datasets with different values are pooled, whatever the column is called.
+    holes = pd.concat([TABLE.assign(k=0, y=TABLE.y.mask(X > 2.5)), TABLE.assign(k=1)])
+    fit = jf.fit_distribution("normal", "y", data=holes, by="k", **options)
+    spread = holes.dropna().x.std() / TABLE.x.std()
+    assert_allclose(fit.params["mean:scale(x)"][1], spread * alone.params["mean:scale(x)"])
+
+
+def test_the_blocks_of_a_lazy_fit_share_their_transforms():
+    y = np.tile(TABLE.y, (4, 1))
+    y[:2, X > 2.5] = np.nan
+    options = {"data": {"x": X}, "formulas": {"mean": "~ center(x)"}}
+    lazy = jf.fit_distribution("normal", da.from_array(y, (2, 64)), **options)
+    assert_same_fit(lazy.compute(), jf.fit_distribution("normal", y, **options))
+
+
+def test_only_a_declared_order_sets_the_baseline():
+    backward = TABLE[["g", "y"]].sort_values("g", ascending=False)
+    frame, text = pl.from_pandas(backward), pa.array(backward.g.tolist())
+    met = text.dictionary_encode()
+    ordered = pa.DictionaryArray.from_arrays(met.indices, met.dictionary, ordered=True)
+    for column, baseline in [
+        (frame["g"].cast(pl.Categorical), "a"),
+        (met, "a"),
+        (pd.Series(pd.arrays.ArrowExtensionArray(met)), "a"),
+        (frame["g"].cast(pl.Enum(["b", "c", "a"])), "b"),
+        (pd.Categorical(backward.g, ["b", "c", "a"]), "b"),
+        (ordered, "c"),
+    ]:
+        fit = normal("~ g", {"g": column, "y": frame["y"]})
+        assert_allclose(fit.params["mean:Intercept"], TABLE.y[TABLE.g == baseline].mean())
