@@ -73,7 +73,7 @@ class BlockFit:
         def fill(value: Any, _: str) -> Any:
             return arrays[value.place] if isinstance(value, Slot) else value
 
-        table = Table({name: fill(value, name) for name, value in self.covariates.items()})
+        table = Table({k: fill(value, k) for k, value in self.covariates.items()}, partial=True)
         with quietly():
             return self.function(**map_arrays(self.arguments, fill, fill) | {"data": table})
 

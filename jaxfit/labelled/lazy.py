@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxfit.distributions.factors import read_formula
+from jaxfit.distributions.formula import read_formula
 from jaxfit.inputs.arrays import broadcasts_to, is_lazy, numbers
 from jaxfit.inputs.options import require
 from jaxfit.inputs.trees import Tree
@@ -43,6 +43,7 @@ def fit_lazily(function: Callable, arguments: dict[str, Any], cube: Cube) -> Laz
     example = call.fit(gaps.stand_ins)
     call = replace(call, names=example.names)
     designs = example._kind.sample.designs if example._kind.sample else ()
+    cube.doubts.extend(doubt for design in designs for doubt in design.doubts)
     for factor in (f for d in designs if d.encoding for term in d.terms for f in term):
         if any(isinstance(covariates[name], Slot) for name in factor.columns):
             raise ValueError(_UNSHARED.format(factor.text))

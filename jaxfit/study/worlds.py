@@ -1,6 +1,5 @@
 """Drawing datasets from a known truth, and fitting them."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,6 +16,7 @@ from jaxfit.distributions.fitted import distribution_of
 from jaxfit.distributions.resolve import resolve_family
 from jaxfit.fit import fit_curve, fit_distribution
 from jaxfit.inputs.arrays import numbers
+from jaxfit.inputs.datasets import read_datasets
 from jaxfit.inputs.options import not_among, uniforms
 from jaxfit.inputs.tables import Table
 from jaxfit.result import Fit
@@ -44,13 +44,6 @@ class Drawing:
                 f"{name} has shape {values.shape}, but n is {self.n}: give a sampler or n values"
             )
         return np.resize(values, self.shape[1])
-
-    def covariate(self, source: Any, name: str) -> np.ndarray:
-        """Likewise with the padding masked, so that no transform learns from it."""
-        values = self.of(source, name)
-        if values.dtype == bool:
-            return values  # As numbers, its categories would have other names.
-        return np.ma.array(values, mask=np.resize(np.arange(self.shape[1]) >= self.n, values.shape))
 
     def padded(self, y: np.ndarray) -> np.ndarray:
         return np.where(np.arange(self.shape[1]) < self.n, y, np.nan)
@@ -88,10 +81,11 @@ class SampleWorld:
 
     def draw(self, drawing: Drawing) -> tuple[Arrays, np.ndarray]:
         """The covariates and the observations."""
-        data = {name: drawing.covariate(source, name) for name, source in self.covariates.items()}
+        data = {name: drawing.of(source, name) for name, source in self.covariates.items()}
         formulas, links = self.options.get("formulas"), self.options.get("links")
+        rows = read_datasets({"sample": drawing.padded(np.zeros(drawing.shape))}, "sample")
         structure, designs, columns = read_structure(
-            self.family, formulas, links, Table(data), False
+            self.family, formulas, links, Table(data), False, rows
         )
         for design in designs:
             self._check_scale([factor for term in design.terms for factor in term])
@@ -102,7 +96,7 @@ class SampleWorld:
     def _check_scale(self, factors: list[Factor]) -> None:
         """`poly` scales its columns by the rows that it sees, which would be a whole block's."""
         drawn = any(callable(self.covariates[name]) for f in factors for name in f.columns)
-        if drawn and any(re.match(r"poly\((?!.*raw=True)", f.transform) for f in factors):
+        if drawn and any(f.transform == "poly" and not f.settings["raw"] for f in factors):
             raise ValueError(
                 "with a sampler among its covariates, the coefficients of poly have no fixed "
                 "meaning. Pass it raw=True, or give fixed values."
