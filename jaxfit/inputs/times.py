@@ -1,7 +1,7 @@
-"""Dates and durations as a predictor: days since the earliest date, or seconds."""
+"""Dates and durations as a predictor: days since an origin, or seconds."""
 
 import datetime
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,13 @@ class Clock:
         known = np.asarray(times)[~np.isnat(np.asarray(times))]
         # Nanoseconds would confine later dates to the years 1678 to 2262.
         return cls(np.datetime64(known.min() if known.size else "NaT", "us"), zoned)
+
+    def later_by(self, days: float) -> "Clock":
+        """The clock whose origin lies so many days after this one's."""
+        assert self.origin is not None
+        # Rounded down, but for the error of the product, so that no time comes before it.
+        microseconds = int(days * 86_400e6 * (1 + 2 * np.finfo(float).eps))
+        return replace(self, origin=self.origin + np.timedelta64(microseconds, "us"))
 
     @property
     def unit(self) -> str:

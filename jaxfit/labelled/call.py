@@ -2,12 +2,18 @@
 
 import functools
 import inspect
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar
 
+import numpy as np
+
+from jaxfit.curves.model import names_in
 from jaxfit.inference.solve import UnfitError
-from jaxfit.inputs.arrays import is_lazy
+from jaxfit.inputs.arrays import is_lazy, is_traced
+from jaxfit.inputs.dataset import used_values
+from jaxfit.inputs.datasets import label_arrays, read_datasets
 from jaxfit.inputs.options import check_keywords
 from jaxfit.inputs.tables import Table
 from jaxfit.inputs.times import Clock
@@ -41,14 +47,20 @@ def labelled(function: Callable[P, R]) -> Callable[P, R]:
             arguments, dim = with_named_axes(arguments), dim or POINTS
         table = _open(data, by, dim, arguments)
         arguments = _resolve(arguments, table)
-        if isinstance(table, Cube) and table.lazy:
-            return fit_lazily(call, arguments, table)
         try:
-            return function(**arguments | {"data": table})  # type: ignore[call-arg]
+            if isinstance(table, Cube) and table.lazy:
+                fit: Any = fit_lazily(call, arguments, table)
+            else:
+                fit = function(**arguments | {"data": table})  # type: ignore[call-arg]
         except UnfitError as error:
             if columns := [f"{role} is {name!r}" for role, name in table.legend.columns.items()]:
                 error.args = (f"{error} Here {', '.join(columns)}, and rows count from 0.",)
             raise
+        if not table.partial:
+            # These are no FitWarnings, which `compare` silences and a caller may well ignore.
+            for doubt in dict.fromkeys([*table.doubts, *_columns_as_parameters(arguments, table)]):
+                warnings.warn(doubt, UserWarning, stacklevel=2)
+        return fit
 
     return call
 
@@ -72,7 +84,7 @@ def _open(data: Any, by: Any, dim: Any, arguments: Mapping[str, Any]) -> Table:
 def _resolve(arguments: Mapping[str, Any], table: Table) -> dict[str, Any]:
     """The arguments as arrays. The table's legend learns what they were."""
     x: Any = arguments.get("x")
-    columns, clocks, looked_up = {}, {}, set()
+    columns, clocks, times, looked_up = {}, {}, {}, set()
     predictors = {f"x[{key!r}]": key for key in x} if isinstance(x, Mapping) else {"x": None}
     if _lists_columns(x, table):
         raise TypeError(f"give several predictors as a dict, as in { {name: name for name in x} }")
@@ -93,16 +105,58 @@ def _resolve(arguments: Mapping[str, Any], table: Table) -> dict[str, Any]:
             looked_up.add(name)
         value = table.find(value, name)
         if name in predictors and (clock := Clock.of(value)):
-            clocks[predictors[name]], value = clock, clock.numbers(value, name)
+            clocks[predictors[name]], times[name] = clock, value
+            value = clock.numbers(value, name)
         return table.per_point(value, name)
 
     arrays = map_arrays(arguments, per_point, table.per_dataset)
+    for name, value in times.items():
+        key = predictors[name]
+        if clocks[key].origin is not None and (days := _first_used(arrays, name)):
+            clocks[key] = clocks[key].later_by(days)
+            counted = table.per_point(clocks[key].numbers(value, name), name)
+            arrays["x"] = counted if key is None else arrays["x"] | {key: counted}
     if isinstance(table, Cube) and is_xarray(arrays.get("covariance")):
         arrays["covariance"] = table.covariance(arrays["covariance"])
     table.legend = replace(
         table.legend, columns=columns, looked_up=frozenset(looked_up), clocks=clocks
     )
     return arrays
+
+
+def _first_used(arguments: Mapping[str, Any], name: str) -> float:
+    """The least value, from 0 up, of a predictor among the observations of a curve that count."""
+    given = {role: arguments.get(role) for role in ("y", "sigma", "weights")}
+    given = {role: value for role, value in given.items() if not isinstance(value, str)}
+    given |= label_arrays(arguments["x"], "x")[1]
+    if any(map(is_lazy, given.values())):
+        return 0.0
+    datasets = read_datasets(given, "y")
+    # Most often the first dataset has the earliest date, and the others need no look.
+    several = datasets.count > 1 and not is_traced(datasets.arrays)
+    for part in [datasets.take(np.array(0)), datasets] if several else [datasets]:
+        least = used_values(part, [name])[0].values.min(initial=np.inf)
+        if least == 0:
+            break
+    return float(least) if least < np.inf else 0.0
+
+
+def _columns_as_parameters(arguments: Mapping[str, Any], table: Table) -> list[str]:
+    """A warning for each name in an expression that is a column's, unless it was declared."""
+    if "model" not in arguments or not (columns := table.names):
+        return []
+    names, x = names_in(arguments["model"]), arguments["x"]
+    lone = "x" if "x" in names else table.legend.columns.get("x")
+    names -= set(x) if isinstance(x, Mapping) else {lone}
+    for option in ("start", "bounds", "fixed"):
+        names -= set(given) if isinstance(given := arguments.get(option), Mapping) else set()
+    return [
+        f"{name!r} is a column, but the expression fits it as a parameter, with one value for all "
+        f"the rows. To use the column, add it to a dict of predictors, as in x={{{name!r}: "
+        f"{name!r}, ...}}. If a parameter is meant, rename it or give it a start."
+        for name in columns
+        if name in names
+    ]
 
 
 def _lists_columns(value: Any, table: Table) -> bool:

@@ -9,7 +9,9 @@ import numpy as np
 from jaxfit.inputs.arrays import is_traced, numbers
 from jaxfit.inputs.ragged import Ragged
 from jaxfit.inputs.series import as_series, decoded, is_reordered, make_frame, narwhals, take_rows
+from jaxfit.inputs.spelling import are_blank, lookalikes
 from jaxfit.inputs.tables import Labels, Table, plain
+from jaxfit.inputs.text import printable
 from jaxfit.labelled.cubes import is_xarray
 from jaxfit.labelled.ordering import gather, order_rows
 
@@ -33,12 +35,23 @@ class Groups(Table):
         if blank.any():
             self._drop_empty_rows(blank, list(keys), observed)
             heads = self._heads(keys)
+        for name, column in heads.items():
+            if alike := lookalikes(_distinct_texts(column)):
+                self.doubts.append(
+                    f"in {name!r}, the keys {alike}, and are fitted apart. If they are one, clean "
+                    "the column."
+                )
         self.legend = replace(
             self.legend, whole=self._lengths.shape, keys=make_frame(heads, library), library=library
         )
 
     def per_point(self, value: Any, name: str) -> Any:
-        return self._arranged(self._numbers(value, name), name)
+        array = self._arranged(self._numbers(value, name), name)
+        if not name.startswith("x") or isinstance(array, Ragged) or is_traced(array):
+            return array
+        # An x that the groups share lets them share work too.
+        shared = array.ndim and (array[-1] == array[0]).all() and (array == array[0]).all()
+        return array[0] if shared else array
 
     def per_dataset(self, value: Any, name: str) -> Any:
         if is_xarray(value) and value.ndim:
@@ -56,7 +69,7 @@ class Groups(Table):
 
     def covariate(self, name: str) -> Any:
         column = super().covariate(name)
-        values = self._arranged(plain(column), name)
+        values = self._arranged(plain(column), printable(name))
         return column._replace(values=values) if isinstance(column, Labels) else values
 
     def _keys(self, by: Any) -> dict[Any, Any]:
@@ -73,7 +86,7 @@ class Groups(Table):
         columns = {}
         for place, key in enumerate(given):
             column = self.column(key) if np.ndim(key) == 0 else key
-            self._check_index(column, "by")
+            self.check_index(column, "by")
             name = key if np.ndim(key) == 0 else getattr(key, "name", None)
             if name in (None, ""):
                 name = "group" if len(given) == 1 else f"group_{place}"
@@ -145,11 +158,7 @@ class Groups(Table):
         values, lengths = self._sorted(array), self._lengths
         if not len(lengths) or lengths.min() < lengths.max():
             return Ragged.split(values, lengths)
-        matrix = values.reshape(len(lengths), -1)
-        # An x that the groups share lets them share work too.
-        may_share = name.startswith("x") and not is_traced(matrix)
-        shared = may_share and (matrix[-1] == matrix[0]).all() and (matrix == matrix[0]).all()
-        return matrix[0] if shared else matrix
+        return values.reshape(len(lengths), -1)
 
     def _extremes(self, column: Any, name: str) -> tuple[np.ndarray, ...]:
         values = self._sorted(self._numbers(column, name))
@@ -190,5 +199,11 @@ def _is_blank(column: Any) -> np.ndarray:
 
     blank = pd.isna(values := np.asarray(column))
     if values.dtype.kind in "OU":
-        blank |= [isinstance(value, str) and not value.strip() for value in values]
+        blank |= are_blank(values.tolist())
     return blank
+
+
+def _distinct_texts(column: Any) -> list:
+    """The distinct keys of a column that may hold text."""
+    values = np.asarray(column)
+    return list(dict.fromkeys(values.tolist())) if values.dtype.kind in "OU" else []

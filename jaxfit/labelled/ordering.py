@@ -58,7 +58,7 @@ def _numbered(column: Any) -> np.ndarray:
 
     column = column if isinstance(column, pd.Series) else pd.Series(column, copy=False)
     if len(_parts(len(column))) == 1:
-        return pd.factorize(column.array, use_na_sentinel=False)[0]
+        return column.factorize(use_na_sentinel=False)[0]
     parts = _in_parts(lambda rows: column.iloc[rows].factorize(use_na_sentinel=False), len(column))
     distinct = [values for _, values in parts]
     common, _ = distinct[0].append(distinct[1:]).factorize(use_na_sentinel=False)

@@ -83,3 +83,24 @@ def test_times_of_another_kind_are_refused():
             fit.predict(x)
     with pytest.raises(TypeError, match="Only the x of a curve"):
         jf.fit_distribution("normal", pd.Series(DATES - DATES[0]))
+
+
+@pytest.mark.parametrize("start", ["2024-03-01", "2024-03-01T07:00:00.000001"])
+def test_rows_that_do_not_count_leave_the_origin_alone(start):
+    origin = np.datetime64(start, "us")
+    dates = np.append(origin - np.array([9000, 7], "m8[h]"), origin + DAYS[2:].astype("m8[D]"))
+    y, weights = np.append([np.nan, 0], Y[2:]), np.append([1, 0], np.ones(62))
+    table = pd.DataFrame({"t": dates, "y": y, "w": weights, "k": 0})
+    late = table.assign(k=1, y=table.y.mask(table.t == origin))
+    pair = np.array([late.y, y])
+    for arguments, options in [
+        ((dates, y), {"weights": weights}),
+        (({"t": dates}, y), {"sigma": np.where(weights, 1, np.nan)}),
+        ((dates, pair), {"weights": weights}),
+        (("t", "y"), {"data": pd.concat([late[1:], table]), "by": "k", "weights": "w"}),
+        (("t", xr.DataArray(pair, {"t": dates}, ("k", "t"))), {"weights": weights}),
+    ]:
+        fit = jf.fit_curve("linear", *arguments, **options)
+        assert fit.time_origin in (origin, {"t": origin})
+        found = [np.ravel(value)[-1] for value in fit.params.values()]
+        assert_allclose(found, np.polyfit(DAYS[2:], Y[2:], 1))
