@@ -14,6 +14,7 @@ from jaxfit.curves.builtin import BUILTINS
 from jaxfit.expressions.parser import MAX_LENGTH, parse
 from jaxfit.expressions.program import Traced, trace
 from jaxfit.expressions.user import Example, UserFunction, flatten, trace_user
+from jaxfit.inputs.arrays import is_traced
 from jaxfit.inputs.datasets import Keys
 from jaxfit.inputs.options import not_among
 from jaxfit.inputs.parameters import names_of
@@ -117,6 +118,24 @@ class Formula:
         values = dict(zip(self.names, params, strict=True))
         first, *rest = (term(x, values) for term in self.terms)
         return sum(rest, first)
+
+    def check_order(self, x: Any) -> None:
+        """Refuse a dict that leaves in doubt which of a built-in model's predictors is which.
+
+        They are matched with the sorted keys, since JAX sorts a dict that crosses a transformation.
+        """
+        for term in self.terms:
+            builtin = BUILTINS.get(term.source) if isinstance(term.source, str) else None
+            if not builtin or len(builtin.predictors) == 1 or self.keys is None:
+                continue
+            pairs = zip(self.keys, builtin.predictors, strict=True)
+            unlike = {key.lower() for key, own in pairs if key.lower() != own}
+            in_order = tuple(x) == self.keys and not is_traced(x)
+            if unlike and (not in_order or unlike & set(builtin.predictors)):
+                raise ValueError(
+                    f"the keys {', '.join(map(repr, x))} do not say which predictor of "
+                    f'{term.source!r} is which. Call them {{"x": ..., "y": ...}}.'
+                )
 
     def trace(self, length: int, example: Example = lambda: None) -> Traced:
         """The program for datasets of a length, in the present precision."""

@@ -55,7 +55,7 @@ def fit_curve(
         model: A built-in name, an expression in x, a function `f(x, a, b, ...)` of one dataset,
             or a sum of these (see `Model`).
         x: The predictor, which broadcasts to the shape of y, or a dict of several. Dates count
-            in days since the earliest, and durations in seconds.
+            in days since the earliest that has a y, and durations in seconds.
         y: The observations on the last axis, after any batch axes, or a list of vectors of
             unequal lengths. NaN is a missing value.
         data: A data frame, a dict of arrays or an xarray Dataset. Any array of the call may then
@@ -93,6 +93,7 @@ def fit_curve(
     search = choose("search", search, (None, False, True))
     keys, predictors = label_arrays(_as_written(model, x, data.legend.columns.get("x")), "x")
     formula = resolve(model, keys, start, fixed)
+    formula.check_order(x)
     arrays = {**predictors, "y": y, "sigma": sigma, "weights": None if noise.y_power else weights}
     datasets = read_datasets(arrays, "y")
     extras = noise.extras(datasets)

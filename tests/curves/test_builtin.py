@@ -1,5 +1,6 @@
 """Each nonlinear built-in, with no start, on random truths in mixed units."""
 
+import jax
 import numpy as np
 import pytest
 from numpy import exp, pi, sin
@@ -192,3 +193,17 @@ def test_a_dip_on_a_very_high_baseline_is_not_fitted_as_a_peak():
     low, high = (jf.fit_curve("lorentzian", x, y + level) for level in (0, 1e9))
     assert_allclose(high.params["center"], low.params["center"], 1e-3)
     assert_allclose(high.rss, low.rss, 1e-3)
+
+
+def test_the_predictors_of_a_spot_are_never_swapped():
+    u, v = np.divmod(np.arange(64.0), 8)
+    z = 5 * np.exp(-((u - 3) ** 2 + (v - 5) ** 2) / 4) + 1e-3 * np.sin(u * v)
+    for x in ({"y": v, "x": u}, {"Y": v, "X": u}, {"u": u, "v": v}):
+        fit = jf.fit_curve("gaussian_2d", x, z)
+        assert [fit.params["x0"], fit.params["y0"]] == pytest.approx([3, 5], abs=1e-3)
+    for x in ({"lon": u, "lat": v}, {"t": v, "x": u}):
+        with pytest.raises(ValueError, match="do not say which predictor"):
+            jf.fit_curve("gaussian_2d", x, z)
+    # jit sorts the keys, so their order says nothing.
+    with pytest.raises(ValueError, match="do not say which predictor"):
+        jax.jit(lambda x: jf.fit_curve("gaussian_2d", x, z))({"lon": u, "lat": v})
