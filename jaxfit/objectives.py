@@ -28,6 +28,7 @@ from jaxfit.expressions.backward import Function, backward_safe
 from jaxfit.inputs.arrays import is_traced, numbers
 from jaxfit.inputs.dataset import broken, explain, present
 from jaxfit.inputs.parameters import refuse
+from jaxfit.inputs.tables import Table
 
 __all__ = ["loglik", "residual_loss"]
 
@@ -55,6 +56,7 @@ def loglik(
     masks = {"right_censored": right_censored, "left_censored": left_censored}
     leads, observed = sample_arrays(sample, masks, truncate)
     given = {**leads, **observed, "weights": weights}
+    _check_indexes({**given, **params})
     points = {name: numbers(array, name) for name, array in given.items() if array is not None}
     term = _Loglik(member.family, tuple(points))
     arrays = [*points.values(), *member.params.values()]
@@ -64,6 +66,13 @@ def loglik(
         with np.errstate(all="ignore"):
             raise ValueError(explain(whole, term.rules(whole, values), True))
     return found
+
+
+def _check_indexes(arguments: Mapping[str, Any]) -> None:
+    """Refuse series that pandas would pair by their labels, and not by position as here."""
+    table = Table(None)
+    for name, value in arguments.items():
+        table.check_index(value, name)
 
 
 @dataclass(frozen=True)
@@ -120,6 +129,7 @@ def residual_loss(
     name, given, top = ("tau", tau, 1) if tau is not None else ("loss_scale", loss_scale, np.inf)
     setting = numbers(1 if given is None else given, name)
     refuse(~((setting > 0) & (setting < top)), f"{name} must lie between 0 and {top}", "element")
+    _check_indexes({"y": y, "curve": curve, name: given})
     return map_elements(_Loss(loss, top), numbers(y, "y"), numbers(curve, "curve"), setting)
 
 

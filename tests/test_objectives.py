@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
@@ -49,3 +50,12 @@ def test_residual_losses():
     assert np.isnan(residual_loss(1, np.nan))
     with pytest.raises(ValueError, match="needs loss_scale"):
         residual_loss(r, 0, "cauchy")
+
+
+def test_series_in_different_orders_are_refused():
+    y = pd.Series([1.0, 2, 4])
+    assert_allclose(residual_loss(y, y + 2), 4)
+    with pytest.raises(ValueError, match="curve has the index of y in another order"):
+        residual_loss(y, y[::-1])
+    with pytest.raises(ValueError, match="mean has the index of sample in another order"):
+        loglik("normal", y, {"mean": y[::-1], "sd": 1})

@@ -261,3 +261,15 @@ def test_shapes_that_could_mean_two_things_keep_scipys_meaning():
     for f, x, y, sigma in ((plane, (X, np.cos(X)), LINES[:2], None), (line, X, LINES, COVARIANCE)):
         popt, pcov = jf.curve_fit(f, x, y, sigma=sigma)
         assert_as_scipy((popt[1], pcov[1]), f, x, y[1], sigma=sigma)
+
+
+@pytest.mark.parametrize("kind", [dict, pd.DataFrame])
+def test_a_gap_in_a_column_that_f_reads_is_omitted(kind):
+    def f(table, a, b):
+        return a * table["t"] + b
+
+    table = kind({"t": with_value(X, 4, np.nan), "other": with_value(X, 7, np.nan)})
+    found = jf.curve_fit(f, table, Y, nan_policy="omit")
+    assert_as_scipy(found, line, np.delete(X, 4), np.delete(Y, 4))
+    with pytest.raises(ValueError, match=r"xdata\['t'\] must not contain.*\[4\]"):
+        jf.curve_fit(f, table, Y, nan_policy="raise")

@@ -116,6 +116,8 @@ def read_data(
         if isinstance(array, np.ndarray)
     }
     flawed = {name: where for name, where in flawed.items() if where.any()}
+    if nan_policy and isinstance(x, Columns):
+        flawed |= _gaps_in_columns(f, data, options)
     for name, where in flawed.items():
         if checks or nan_policy == "raise" or (name == "xdata" and not data.has_points):
             raise ValueError(
@@ -150,6 +152,30 @@ def _column(value: Any, name: str) -> Any:
 def _try_out(f: Callable, x: Any, options: Options) -> Any:
     with precision(float), np.errstate(all="ignore"):
         return f(x, *options.first.reshape(-1, options.size)[0])
+
+
+def _gaps_in_columns(f: Callable, data: Data, options: Options) -> dict[str, np.ndarray]:
+    """Where the columns that f reads have a NaN. A table may hold others, which drop no point."""
+    gaps = {
+        name: column != column
+        for name, column in data.x.items()
+        if isinstance(column, np.ndarray) and column.dtype.kind == "f"
+        if column.shape[-1:] == (data.length,) and np.isnan(column).any()
+    }
+    read = set()
+
+    class Watched(Columns):
+        def __getitem__(self, name: Any) -> Any:
+            read.add(name)
+            return super().__getitem__(name)
+
+    if gaps:
+        _try_out(f, Watched(data.x), options)
+    return {
+        f"xdata[{name!r}]": where.reshape(-1, data.length).any(axis=0)
+        for name, where in gaps.items()
+        if name in read or not read
+    }
 
 
 def _is_own(f: Callable, x: Any, y: np.ndarray, options: Options) -> bool:
