@@ -20,7 +20,7 @@ from jaxfit.inputs.dataset import used_values
 from jaxfit.inputs.datasets import Datasets, read_together
 from jaxfit.inputs.ragged import Ragged, each_value, flat, ragged_among
 from jaxfit.inputs.series import refuse_text
-from jaxfit.inputs.spelling import lookalikes
+from jaxfit.inputs.spelling import Spellings
 from jaxfit.inputs.tables import Labels, Table, plain
 from jaxfit.inputs.text import explain_text, is_misread, printable, quantity_in
 
@@ -146,7 +146,7 @@ def _check_width(terms: Mapping[str, tuple[Term, ...]], encodings: Mapping[str, 
 def _doubts(encoding: Encoding, values: Mapping[Factor, Any]) -> tuple[str, ...]:
     found = []
     for factor, levels in encoding.levels.items():
-        if factor.settings.get("levels") is None and (alike := lookalikes(levels)):
+        if factor.settings.get("levels") is None and (alike := Spellings(levels).lookalikes()):
             found.append(
                 f"in {factor.text}, the levels {alike}, and are fitted apart. If they are one, "
                 "clean the column. If not, list them, as in C(column, levels=[...])."

@@ -16,7 +16,7 @@ from jaxfit.distributions.factors import Contrast, Factor
 from jaxfit.distributions.formula import MOST_COLUMNS, Term
 from jaxfit.inputs.options import not_among
 from jaxfit.inputs.ragged import Ragged, each_value, flat, ragged_among
-from jaxfit.inputs.spelling import are_blank, lookalikes
+from jaxfit.inputs.spelling import Spellings
 from jaxfit.inputs.text import printable
 
 INTERCEPT = "Intercept"
@@ -115,7 +115,7 @@ class Encoding:
         places = _places(variable.labels, levels)
         if used is None and None in places:
             label = variable.labels[places.index(None)]
-            alike = lookalikes([label, *levels], label)
+            alike = Spellings([label, *levels]).lookalikes(label)
             raise ValueError(
                 f"{factor.text} holds {label!r}, a category that the fit has not seen. "
                 + (f"{alike}." if alike else f"It knows {', '.join(map(repr, levels[:_LISTED]))}.")
@@ -213,7 +213,7 @@ def _choose_levels(factor: Factor, variable: Variable, used: np.ndarray) -> list
                 "nominated levels"
             )
         return list(listed)
-    if (blank := are_blank(seen)).any():
+    if (blank := Spellings(seen).blank).any():
         raise ValueError(
             f"{factor.text} has the blank level {seen[blank.argmax()]!r} in a row with an "
             "observation. Make it null to leave those rows out, or give it a name."

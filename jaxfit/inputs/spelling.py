@@ -7,43 +7,56 @@ from typing import Any
 
 import numpy as np
 
-# Control characters but NUL, the soft hyphen, and the marks of no width.
-_INVISIBLE = re.compile("[\x01-\x1f\x7f-\x9f\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
+# Spaces and control characters but NUL, which parts the labels; and those beyond ASCII.
+_ASCII_INVISIBLE = bytes([*range(1, 33), 127])
+_INVISIBLE = re.compile(r"[\s\x7f-\x9f\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 # The zeros that 01 and 1.0 have beyond 1.
 _LEADING_ZEROS = re.compile(r"0(?<![\w.]0)0*(?=\d)")
 _TRAILING_ZEROS = re.compile(r"\.0+(?=\0|$)")
 
 
-def are_blank(labels: Sequence) -> np.ndarray:
-    """Which labels are text with nothing to see."""
-    blank = np.array([isinstance(label, str) for label in labels], bool)
-    if blank.any():
-        blank &= [not text for text in _visible(labels).split("\0")]
-    return blank
+class Spellings:
+    """Some labels as they read: without spaces, letter case, Unicode form or idle zeros."""
 
+    def __init__(self, labels: Sequence) -> None:
+        self._labels = labels
+        self._forms: list[str] = []
+        if any(isinstance(label, str) for label in labels):
+            text = unicodedata.normalize("NFKC", _visible(labels)).casefold()
+            self._forms = _TRAILING_ZEROS.sub("", _LEADING_ZEROS.sub("", text)).split("\0")
+        self._distinct = set(self._forms)
 
-def lookalikes(labels: Sequence, only: Any = None) -> str:
-    """Words for the first two of some distinct labels that read alike, or "" if none do.
+    @property
+    def blank(self) -> np.ndarray:
+        """Which are text with nothing to see."""
+        if "" not in self._distinct:
+            return np.zeros(len(self._labels), bool)
+        return np.array([not form for form in self._forms])
 
-    With `only`, that label must be one of the two.
-    """
-    if not any(isinstance(label, str) for label in labels):
+    def lookalikes(self, only: Any = None) -> str:
+        """Words for the first two that differ but read alike, or "" if none do.
+
+        With `only`, that label must be one of the two.
+        """
+        count = len(self._distinct)
+        if count == len(self._forms) or count == len(set(self._labels)):
+            return ""
+        first: dict[str, Any] = {}
+        for form, label in zip(self._forms, self._labels, strict=True):
+            other = first.setdefault(form, label)
+            if form and other != label and only in (None, label, other):
+                return _difference(other, label)
         return ""
-    text = unicodedata.normalize("NFKC", _visible(labels)).casefold()
-    folded = _TRAILING_ZEROS.sub("", _LEADING_ZEROS.sub("", text)).split("\0")
-    if len(set(folded)) == len(folded):
-        return ""
-    first: dict[str, Any] = {}
-    for form, label in zip(folded, labels, strict=True):
-        if (other := first.setdefault(form, label)) is not label and only in (None, label, other):
-            return _difference(other, label)
-    return ""
 
 
 def _visible(labels: Sequence) -> str:
     """The labels without their spaces, joined by NUL: one long text is many times faster."""
-    joined = "\0".join([str(label).replace("\0", "") for label in labels])
-    return "".join(_INVISIBLE.sub("", joined).split())
+    text = "\0".join(map(str, labels))
+    if text.count("\0") >= len(labels):
+        text = "\0".join(str(label).replace("\0", "") for label in labels)
+    encoded = text.encode(errors="surrogatepass").translate(None, _ASCII_INVISIBLE)
+    text = encoded.decode(errors="surrogatepass")
+    return text if text.isascii() else _INVISIBLE.sub("", text)
 
 
 def _difference(one: Any, other: Any) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxfit.inputs.arrays import is_traced, numbers
 from jaxfit.inputs.ragged import Ragged
 from jaxfit.inputs.series import as_series, decoded, is_reordered, make_frame, narwhals, take_rows
-from jaxfit.inputs.spelling import are_blank, lookalikes
+from jaxfit.inputs.spelling import Spellings
 from jaxfit.inputs.tables import Labels, Table, plain
 from jaxfit.inputs.text import printable
 from jaxfit.labelled.cubes import is_xarray
@@ -31,16 +31,10 @@ class Groups(Table):
             raise ValueError("there are no datasets to fit: the table has no rows")
         self._order, self._lengths = order_rows(columns)
         heads = self._heads(keys)
-        blank = np.array([_is_blank(column) for column in heads.values()])
+        blank = np.array([self._inspect(name, column) for name, column in heads.items()])
         if blank.any():
             self._drop_empty_rows(blank, list(keys), observed)
             heads = self._heads(keys)
-        for name, column in heads.items():
-            if alike := lookalikes(_distinct_texts(column)):
-                self.doubts.append(
-                    f"in {name!r}, the keys {alike}, and are fitted apart. If they are one, clean "
-                    "the column."
-                )
         self.legend = replace(
             self.legend, whole=self._lengths.shape, keys=make_frame(heads, library), library=library
         )
@@ -118,6 +112,22 @@ class Groups(Table):
         rows = starts if self._order is None else self._order[starts]
         return {name: take_rows(column.to_native(), rows) for name, column in keys.items()}
 
+    def _inspect(self, name: Any, column: Any) -> np.ndarray:
+        """Which keys are missing or blank. Those that read alike are noted among the doubts."""
+        import pandas as pd
+
+        blank = pd.isna(values := np.asarray(column))
+        if values.dtype.kind not in "OU":
+            return blank
+        # Only pandas reads an empty cell of text as a null.
+        spellings = Spellings(np.where(blank, "", values).tolist())
+        if alike := spellings.lookalikes():
+            self.doubts.append(
+                f"in {name!r}, the keys {alike}, and are fitted apart. If they are one, clean the "
+                "column."
+            )
+        return blank | spellings.blank
+
     def _drop_empty_rows(self, blank: np.ndarray, names: list, observed: Mapping) -> None:
         """A row without a key must hold no observation, as a spreadsheet's empty rows do not."""
         order = np.arange(self._size) if self._order is None else self._order
@@ -191,19 +201,3 @@ class Groups(Table):
         if len(absent := np.flatnonzero(places < 0)):
             raise ValueError(f"{name} has no value for {self.legend.texts(absent[:1])[0]}")
         return numbers(series, name)[places]
-
-
-def _is_blank(column: Any) -> np.ndarray:
-    """Which keys are missing. Only pandas reads an empty cell of text as a null."""
-    import pandas as pd
-
-    blank = pd.isna(values := np.asarray(column))
-    if values.dtype.kind in "OU":
-        blank |= are_blank(values.tolist())
-    return blank
-
-
-def _distinct_texts(column: Any) -> list:
-    """The distinct keys of a column that may hold text."""
-    values = np.asarray(column)
-    return list(dict.fromkeys(values.tolist())) if values.dtype.kind in "OU" else []
