@@ -8,6 +8,7 @@ import ast
 import inspect
 import re
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -66,6 +67,9 @@ def read_factor(code: str, columns: Collection[str]) -> Factor:
             function = transforms.TRANSFORMS[transform]
             settings = _settings(function, [ast.Constant(None), *rest], keywords, printable(name))
             del settings[next(iter(settings))]
+            scalar = all(isinstance(value, int | float) for value in settings.values())
+            if transform in ("scale", "standardize") and not scalar:
+                raise ValueError(f"in {printable(name)}, each setting must be one number")
             factor = _arithmetic(name, first, quoted, columns)
             return replace(factor, transform=transform, settings=settings)
     return _arithmetic(name, tree, quoted, columns)
@@ -110,10 +114,10 @@ def _setting(node: ast.expr, text: str) -> Any:
         case ast.Attribute(ast.Name("contr"), name) if name in _CONTRASTS:
             coding = getattr(ContrastsRegistry, name)
             return Contrast(name, _settings(coding, call.args, call.keywords, text))
-    try:
-        return ast.literal_eval(node)
-    except (ValueError, TypeError):
-        raise ValueError(f"in {text}, the settings must be plain values") from None
+    if not any(isinstance(getattr(part, "value", None), complex) for part in ast.walk(node)):
+        with suppress(ValueError, TypeError):
+            return ast.literal_eval(node)
+    raise ValueError(f"in {text}, the settings must be plain values")
 
 
 def _arithmetic(name: str, tree: ast.expr, quoted: dict, columns: Collection[str]) -> Factor:

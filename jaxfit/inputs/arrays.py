@@ -66,7 +66,7 @@ def numbers(value: Any, name: str) -> Any:
         array = namespace(*parts).stack(parts)
     else:
         array = np.asarray(value)
-    if array.dtype.kind in "OUT" and array.ndim:
+    if array.dtype.kind in "UT" and array.ndim:
         refuse_text(array, name, "pandas")
     if array.dtype == object:
         return _from_objects(array, name)

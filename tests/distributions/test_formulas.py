@@ -110,6 +110,8 @@ def test_arithmetic_is_not_read_as_another_model(formula, meant):
         ("~ C(g, contr.treatment.mro())", "must be plain values"),
         ("~ center(x, _state={'center': 0})", "settings in .* are wrong"),
         ("~ C(g, contr.treatment('B'))", "unknown baseline 'B'. Did you mean 'b'"),
+        ("~ scale(x, center=[[1], [2]])", "must be one number"),
+        ("~ bs(x, knots=[2j])", "must be plain values"),
         ("~ log(center(x))", "not allowed"),
         ("~ xx", "unknown column 'xx'. Did you mean 'x'"),
         ("~ (x + g)^50", "up to order"),
