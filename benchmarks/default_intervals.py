@@ -93,7 +93,9 @@ def regression(family, parameter, rest, n, rng):
     value = {"mean": eta, "p": 1 / (1 + np.exp(-eta))}.get(parameter, np.exp(eta))
     y = jf.distribution(family, **{parameter: value}, **rest).sample(COUNT, seed=rng).T
     fit = jf.fit_distribution(family, y, data=data, formulas={parameter: "~ u + v"})
-    return fit, of_parameters(fit, dict(zip(fit.names, [0.5, 0.8, -0.4, *rest.values()], strict=True)))
+    return fit, of_parameters(
+        fit, dict(zip(fit.names, [0.5, 0.8, -0.4, *rest.values()], strict=True))
+    )
 
 
 def survival(n, rng):

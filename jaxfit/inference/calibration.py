@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxfit.distributions.observations import Points, given_ends
+from jaxfit.inference.estimates import Estimates
 from jaxfit.inference.kind import Kind
 from jaxfit.inference.source import Source
 from jaxfit.inference.wald import critical_value
@@ -73,12 +74,16 @@ def calibrate(source: Source, level: float) -> Calibration:
         table = _with_dispersion(_effective_size(source), powers, level)
 
     at_edge = -2 * np.log1p(-level)
-    # A sample that is censored throughout has its status from that alone, and no log-likelihood.
-    certain = (found.status != Status.OK) & ~(np.abs(found.statistics["loglik"]) > 1e-3)
-    if kind.counts or not kind.curve:
-        table[certain] = 0
-        table[certain, :2, -1] = np.sqrt(at_edge)
+    certain = is_certain(found) & (kind.counts or not kind.curve)
+    table[certain] = 0
+    table[certain, :2, -1] = np.sqrt(at_edge)
     return Calibration(table, ~certain * (at_edge / critical_value(level, None) ** 2 - 1))
+
+
+def is_certain(found: Estimates) -> np.ndarray:
+    """Which fits give their data a probability of one, on a bound or in the limit."""
+    # A sample that is censored throughout has its status from that alone, and no log-likelihood.
+    return (found.status != Status.OK) & ~(np.abs(found.statistics["loglik"]) > 1e-3)
 
 
 def _with_dispersion(count: np.ndarray, powers: tuple[float, ...], level: float) -> np.ndarray:

@@ -66,7 +66,9 @@ def _wald(source: Source, target: Target | None, level: float) -> tuple[Any, Any
     if target is None and "lower" in source.constants:
         free, size = list(source.kind.layout.free), ends[0].shape[-1]
         for end in (end.reshape(-1, size) for end in ends):
-            end[:, free] = np.clip(end[:, free], source.constants["lower"], source.constants["upper"])
+            end[:, free] = np.clip(
+                end[:, free], source.constants["lower"], source.constants["upper"]
+            )
     return ends
 
 

@@ -101,7 +101,9 @@ class Probe:
                 factor *= jnp.where(error > 0, jnp.sqrt(normal @ cov @ normal), 1)
 
             def one_end(side: Array) -> Probed:
-                critical, along, wider = factor * jnp.polyval(calibration.table.T, side * correlation)
+                critical, along, wider = factor * jnp.polyval(
+                    calibration.table.T, side * correlation
+                )
                 point = start + side * along * (metric @ normal - correlation * widening)
                 point += wider * widening
                 local = problem.expand(point, None)

@@ -11,7 +11,7 @@ from jaxfit.batch.job import Job
 from jaxfit.batch.rows import Rows
 from jaxfit.batch.runner import map_rows
 from jaxfit.batch.settings import precision
-from jaxfit.inference.calibration import calibrate, dispersion_powers
+from jaxfit.inference.calibration import calibrate, dispersion_powers, is_certain
 from jaxfit.inference.probe import Probe, Probed
 from jaxfit.inference.source import BLOCK, Source
 from jaxfit.inference.targets import Target
@@ -58,7 +58,9 @@ def calibrated_ends(source: Source, target: Target, level: float, logs: Any) -> 
     return _walk(source, target, probed, logs, ~undetermined)
 
 
-def _walk(source: Source, target: Target, known: Probed, logs: Any, wanted: Any = True) -> np.ndarray:
+def _walk(
+    source: Source, target: Target, known: Probed, logs: Any, wanted: Any = True
+) -> np.ndarray:
     """The `known` ends, with those walked that are NaN and `wanted`."""
     ends, layout = known.end, source.kind.layout
     side = np.array([-1, 1]) * np.where(known.critical < 0, -1, 1)
@@ -100,6 +102,9 @@ def _without_optimum(source: Source) -> tuple[Source, np.ndarray]:
     rows = found.status == Status.NO_OPTIMUM
     if kind.curve or (kind.sample and kind.sample.setting.structure.family.threshold):
         return source, np.zeros_like(rows)
+    if dispersion_powers(kind) is not None:
+        # Without failures nothing is known of a dispersion, and so next to nothing of the rest.
+        rows &= ~is_certain(found)
     if kind.sample and rows.any():
         values = found.values.copy()
         values[:, list(kind.layout.free)] = np.nan

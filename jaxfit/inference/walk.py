@@ -23,8 +23,8 @@ from jaxfit.solver.newton import minimize, tolerance
 from jaxfit.solver.problem import Problem
 
 _ITERATIONS, _PATIENCE = 40, 8
-# A spring that is stretched by the length of a step holds this many times the critical rise.
-_FIRMNESS = 25
+# A spring that is stretched by the length of a step holds the critical rise times the square of this.
+_FIRMNESS = 5
 # The factor by which the longest step grows at first.
 _GROWTH = 3.0
 # A profile that has levelled off this many first steps away is open.
@@ -99,7 +99,9 @@ class ProfileEnd:
         start = problem.enter(data.start) if self.attained else _near_supremum(problem)
         base, estimate = expand(start, None), function(start)
         unit = problem.variance(start, base.level)
-        own = jnp.sqrt(unit * jnp.square(slopes(problem, function, start) * reciprocal(base.norms)).sum())
+        own = jnp.sqrt(
+            unit * jnp.square(slopes(problem, function, start) * reciprocal(base.norms)).sum()
+        )
         first = jnp.where(
             reach.error > 0, reach.error, jnp.where(own > 0, own, jnp.abs(estimate) + 1)
         )
@@ -109,20 +111,20 @@ class ProfileEnd:
             origin = walk.origin
             bend = jnp.minimum(origin.distance, reach.critical / jnp.abs(origin.slope))
             length = jnp.maximum(jnp.abs(walk.wanted - origin.distance), bend / 5)
-            stiffness = _FIRMNESS * jnp.square(reach.critical / length)
-            anchor, root = walk.wanted + origin.slope / stiffness, jnp.sqrt(stiffness * unit)
+            # The root of the stiffness, whose square could overflow.
+            firm = _FIRMNESS * reach.critical / length
+            anchor = walk.wanted + origin.slope / firm / firm
 
             def pulled(params: Array, scale: Array | None) -> Any:
-                stretch = function(params) - estimate - anchor
-                pull = root * slopes(problem, function, params)
-                return expand(params, scale).pulled(root * stretch, pull)
+                stretch = firm * (function(params) - estimate - anchor)
+                pull = firm * slopes(problem, function, params)
+                return expand(params, scale).pulled(jnp.sqrt(unit) * stretch, jnp.sqrt(unit) * pull)
 
             end = minimize(pulled, origin.params, problem.box, _ITERATIONS)
             distance = function(end.params) - estimate
-            slope = stiffness * (anchor - distance)
-            rise = (end.local.level.value - base.level.value) / unit
-            rise -= slope * (anchor - distance) / 2
-            here = _Point(end.params, distance, jnp.sqrt(2 * jnp.maximum(rise, 0)), slope)
+            stretch = firm * (anchor - distance)
+            rise = (end.local.level.value - base.level.value) / unit - stretch**2 / 2
+            here = _Point(end.params, distance, jnp.sqrt(2 * jnp.maximum(rise, 0)), firm * stretch)
             gain = end.local.propose(end.params, 0 * start, problem.box).gain
             at_rest = end.converged | (gain < tolerance(dtype) ** 0.7 * unit)
             unbounded = problem.unbounded(end.params)
@@ -176,7 +178,13 @@ def _near_supremum(problem: Problem) -> Array:
 
 
 def _advance(
-    walk: _Walk, here: _Point, at_rest: Array, unbounded: Any, first: Array, to_zero: Array, reach: Reach
+    walk: _Walk,
+    here: _Point,
+    at_rest: Array,
+    unbounded: Any,
+    first: Array,
+    to_zero: Array,
+    reach: Reach,
 ) -> _Walk:
     """Take in a point, and say where the end is or else where to go next.
 
@@ -217,10 +225,12 @@ def _advance(
     # At a bound, or at the limit of the function, the slope grows until no step is left.
     blocked = within & (move < stride) & (jnp.abs(move) < eps**0.5 * inside.distance + eps * first)
     blocked |= known & (outside - inside.distance < eps**0.4 * inside.distance)
-    flat = here.slope * here.distance <= 1e-3 * jnp.minimum(here.root, critical - here.root) ** 2
-    is_open = within & (here.distance > jnp.maximum(to_zero, _FAR * first)) & flat
-    is_open |= crawls & (here.distance > jnp.maximum(to_zero, 5 * first)) & (newton > 2 * here.distance)
-    is_open |= within & (here.distance > reach.farthest) | unbounded & (stride < 1e-3 * first)
+    # The end is open if, far away, the profile has levelled off or cannot be followed any further.
+    away = jnp.where(inside.distance > to_zero, inside.distance / first, 0)
+    slight = 1e-3 * here.root * jnp.minimum(here.root, critical - here.root)
+    is_open = (away > _FAR) & (within & (here.slope * here.distance <= slight) | unbounded)
+    is_open |= crawls & ((away > 5) & (newton > 2 * here.distance) | (away > 0) & (here.root == 0))
+    is_open |= (inside.distance > reach.farthest) | unbounded & (stride < 1e-3 * first)
     end = jnp.select(
         [arrived, vanishes, blocked, is_open],
         [jnp.where(here.slope > 0, newton, here.distance), to_zero, inside.distance, jnp.inf],
