@@ -6,7 +6,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxfit.curves.curve import Setting
+from jaxfit.curves.resolution import resolution
 from jaxfit.curves.squares import Linearized, Squares
+from jaxfit.inputs.dataset import Dataset
 from jaxfit.solver.linalg import reciprocal, square_root
 from jaxfit.solver.local import Level
 from jaxfit.solver.selection import order_statistic
@@ -61,6 +64,17 @@ ROBUST = {
 class MEstimate(Squares):
     """A robust loss, whose scale follows the median residual unless the caller gave one."""
 
+    def __init__(self, setting: Setting, data: Dataset) -> None:
+        super().__init__(setting, data)
+        curve = self.curve
+        if "loss_scale" in data.extras:
+            return
+        steps = self.root * resolution(curve.y, curve.used, self.count)
+        steps = steps * reciprocal(curve.y) if setting.errors == "log" else steps
+        self._steps = once(steps if curve.mixing is None else steps * jnp.diagonal(curve.mixing))
+        """The residual that one step of rounded readings makes at each point, or zero."""
+        self._per_step = once(reciprocal(self._steps))
+
     @property
     def robust(self) -> Robust:
         return ROBUST[self.setting.loss]
@@ -68,14 +82,26 @@ class MEstimate(Squares):
     def _scale(self, residuals: Array, before: Array | None) -> Array:
         if "loss_scale" in self.curve.data.extras:
             return self.curve.data.extras["loss_scale"][0] / self.size
+        sizes = jnp.where(self.curve.used, self._sizes(residuals), jnp.inf)
         # A fit can make as many residuals vanish as it has parameters, so the median skips those.
-        sizes = jnp.where(self.curve.used, jnp.abs(residuals), jnp.inf)
         middle, factor = (
             (self.count + len(self.start) - 1) / 2,
             self.robust.tuning / _NORMAL_QUARTILE,
         )
         median = order_statistic(sizes, middle, 0 * middle if before is None else before / factor)
         return jnp.maximum(factor * median, 16 * jnp.sqrt(self.rounding))
+
+    def _sizes(self, residuals: Array) -> Array:
+        """Their absolute values, but for rounded readings at least half a step.
+
+        A curve through most of such readings would have a median residual of zero. Exact values
+        can lie on a grid too, so the floor holds only as far as the readings within three steps
+        of the curve scatter by the variance of rounding, a twelfth.
+        """
+        steps = jnp.abs(residuals) * self._per_step
+        (scatter,) = sums([jnp.clip(jnp.minimum(steps, 3 - steps), 0, 1) ** 2])
+        floor = jnp.minimum(12 * scatter / self.count, 1) / 2
+        return jnp.maximum(jnp.abs(residuals), floor * self._steps)
 
     def _weights(self, z: Array) -> Array:
         # The true curvature converges fast, and a share of the weight keeps it positive.
