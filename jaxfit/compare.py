@@ -18,7 +18,13 @@ from jaxfit.report.html import as_html
 from jaxfit.report.summaries import Summary, of_ranking
 from jaxfit.report.text import as_text
 from jaxfit.result import Fit
-from jaxfit.result.comparable import check_comparable, check_likelihoods, check_one_measure
+from jaxfit.result.comparable import (
+    check_comparable,
+    check_likelihoods,
+    check_one_measure,
+    estimates_normal_noise,
+    is_rankable,
+)
 from jaxfit.result.lazy import LazyFit
 from jaxfit.result.warning import quietly, warn
 from jaxfit.solver.status import Status
@@ -30,7 +36,8 @@ CRITERIA = ("aic", "aicc", "bic")
 class Comparison:
     """Candidates ranked for each dataset. Each array has the batch's axes, then the candidates'.
 
-    A fit that is not ok keeps its status, and has NaN for every figure.
+    A fit that is unidentified or has no optimum is ranked by the likelihood that it reached, if
+    that cannot grow without end. Any other that is not ok has NaN for every figure.
     """
 
     names: tuple[str, ...]
@@ -48,7 +55,9 @@ class Comparison:
     def delta(self) -> np.ndarray:
         """How far the criterion is above the dataset's lowest."""
         values = getattr(self, self.criterion)
-        return values - np.fmin.reduce(values, axis=-1, keepdims=True)
+        lowest = np.fmin.reduce(values, axis=-1, keepdims=True)
+        # The criterion of an exact fit is minus infinity.
+        return np.subtract(values, lowest, out=np.zeros_like(values), where=values != lowest)
 
     @property
     def weight(self) -> np.ndarray:
@@ -138,20 +147,35 @@ def compare(
     if mixed:
         # Intervals that are exact values have a density under a continuous family.
         check_comparable({name: fit for name, fit in results.items() if isinstance(fit, Fit)})
-    if failed := int((ranked.status > Status.AT_BOUND).sum()):
-        message = f"{failed:,} of {ranked.status.size:,} fits are not ok, and are not ranked."
-        warn(message, stacklevel=2)
+    # What concerns the data, and not a model, is the same for every candidate.
+    lines = dict.fromkeys(line for fit in ranked.fits.values() if fit for line in fit._concerns)
+    if (failed := ranked.status > Status.AT_BOUND).any():
+        lines = {_failures(failed, np.isnan(ranked.loglik)): None, **lines}
+    if lines:
+        warn("\n".join(lines), stacklevel=2)
     return ranked
+
+
+def _failures(failed: np.ndarray, unranked: np.ndarray) -> str:
+    head, kept = f"{failed.sum():,} of {failed.size:,} fits are not ok", (failed & ~unranked).sum()
+    if not kept:
+        return f"{head}, and are not ranked."
+    return (
+        f"{head}. Those with a bounded likelihood ({kept:,}) are ranked by the value that they "
+        "reached, but their parameters are not all determined."
+    )
 
 
 def _ranked(results: dict[str, Any], criterion: str) -> Comparison:
     fits = {name: fit for name, fit in results.items() if isinstance(fit, Fit)}
     check_likelihoods(fits)
 
-    def figures(name: str) -> np.ndarray:
+    counts = {name: is_rankable(fit) for name, fit in fits.items()}
+
+    def figures(figure: str) -> np.ndarray:
         each = (
-            np.where(f.ok, getattr(f, name), np.nan) if isinstance(f, Fit) else np.nan
-            for f in results.values()
+            np.where(counts[name], getattr(fits[name], figure), np.nan) if name in fits else np.nan
+            for name in results
         )
         return np.stack(np.broadcast_arrays(*each), axis=-1)
 
@@ -171,13 +195,17 @@ class RatioTest(NamedTuple):
 
 
 def likelihood_ratio_test(restricted: Fit, full: Fit, *, boundary: bool = False) -> RatioTest:
-    """Test a fit against one of which it is a special case, by the chi-square distribution.
+    """Test a fit against one of which it is a special case.
+
+    The statistic is twice the gain in log-likelihood, and df the number of restrictions. Where both
+    fits estimate one level of normal noise, as curves do by default, the p-value is that of the
+    F-test. Otherwise it comes from the chi-square distribution.
 
     With `boundary`, one of the restrictions puts a parameter at a limit of its range, as the
     Poisson family does the negative binomial's size. The statistic then follows an even mixture of
-    chi-squares with df and df - 1 degrees of freedom.
+    its distributions under df and df - 1 restrictions.
     """
-    from scipy.special import chdtrc  # Imported late: it takes longer than all of jaxfit.
+    from scipy.special import betainc, chdtrc  # Imported late: they take longer than all of jaxfit.
 
     check_comparable({"restricted": restricted, "full": full})
     if (df := full.n_params - restricted.n_params) < 1:
@@ -194,9 +222,17 @@ def likelihood_ratio_test(restricted: Fit, full: Fit, *, boundary: bool = False)
         )
         warn(message, stacklevel=2)
     statistic = np.where(worse, np.nan, np.where(statistic < slack * 1e-4, 0, statistic))
-    pvalue = chdtrc(df, statistic)
-    if boundary:
-        pvalue = (pvalue + (chdtrc(df - 1, statistic) if df > 1 else statistic == 0)) / 2
+
+    def tail(restrictions: int) -> Any:
+        if not restrictions:
+            return statistic == 0
+        if not (estimates_normal_noise(restricted) and estimates_normal_noise(full)):
+            return chdtrc(restrictions, statistic)
+        # The ratio of the two sums of squares has a beta distribution, which is the F-test.
+        spare = full.n_obs - (restricted.n_params - 1) - restrictions
+        return betainc(spare / 2, restrictions / 2, np.exp(-statistic / full.n_obs))
+
+    pvalue = (tail(df) + tail(df - 1)) / 2 if boundary else tail(df)
     return RatioTest(statistic[()], df, pvalue[()])
 
 

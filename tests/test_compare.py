@@ -95,3 +95,68 @@ def test_exact_values_among_intervals_are_not_ranked_by_density_against_probabil
     k = np.array([0.0, 0, 0, 1, 1, 2])
     with pytest.raises(ValueError, match="poisson gives probabilities and exponential gives dens"):
         jf.compare(["poisson", "exponential"], jf.Intervals(k, np.where(k == 2, np.inf, k)))
+
+
+def test_curves_are_tested_by_f_unless_their_noise_is_known():
+    x, y = np.linspace(-5, 5, 64)[::8], RNG.normal(size=(4000, 8))
+    line, parabola = (jf.fit_curve(model, x, y) for model in ("a + b*x", "a + b*x + c*x^2"))
+    test, t = jf.likelihood_ratio_test(line, parabola), parabola.params["c"] / parabola.stderr["c"]
+    assert test.df == 1
+    assert_allclose(test.statistic, 8 * np.log(line.rss / parabola.rss), atol=1e-9)
+    assert_allclose(test.pvalue, 2 * stats.t.sf(abs(t), 5), atol=1e-5)
+
+    convex = jf.fit_curve("a + b*x + c*x^2", x, y, bounds={"c": (0, None)})
+    one_sided = jf.likelihood_ratio_test(line, convex, boundary=True).pvalue
+    assert_allclose(one_sided[t > 0.01], stats.t.sf(t[t > 0.01], 5), 1e-5)
+    flat = jf.fit_curve("constant", x, y)
+    assert (
+        0.04 < np.mean(jf.likelihood_ratio_test(flat, convex, boundary=True).pvalue < 0.05) < 0.06
+    )
+
+    known = (jf.fit_curve(m, x, y, sigma=1, absolute_sigma=True) for m in ("constant", "a + b*x"))
+    pvalue = jf.likelihood_ratio_test(*known).pvalue
+    assert_allclose(pvalue, stats.chi2.sf(flat.rss - line.rss, 1), atol=1e-5)
+
+
+def test_normal_regressions_are_tested_by_f():
+    data = {"g": np.repeat(list("abc"), 4), "y": SAMPLES[0, :12]}
+    pooled = jf.fit_distribution("lognormal", data["y"])
+    grouped = jf.fit_distribution("lognormal", "y", data=data, formulas={"meanlog": "~ g"})
+    anova = stats.f_oneway(*np.log(data["y"]).reshape(3, 4))
+    assert_allclose(jf.likelihood_ratio_test(pooled, grouped).pvalue, anova.pvalue, 1e-6)
+
+
+def test_a_candidate_without_an_optimum_is_ranked_if_its_likelihood_is_bounded():
+    dose, y = 1e-5 / 3.0 ** np.arange(8), [5.3, 10.6, 6.5, 56.6, 99.8, 97.2, 99.6, 101.2]
+    with pytest.warns(jf.FitWarning, match=r"bounded likelihood \(1\) are ranked"):
+        ranked = jf.compare(["constant", "dose_response"], dose, y)
+    assert (ranked.best, ranked.status[1]) == ("dose_response", jf.Status.NO_OPTIMUM)
+    # In the limit the curve is a step through the fourth point.
+    squares = 3 * np.var(y[:3]) + 4 * np.var(y[4:])
+    assert_allclose(ranked.loglik[1], -4 * (np.log(2 * np.pi * squares / 8) + 1), 1e-3)
+
+
+def test_an_unbounded_likelihood_does_not_win():
+    with pytest.warns(jf.FitWarning, match="1 of 2 fits are not ok, and are not ranked"):
+        ranked = jf.compare(["exponential", "weibull3"], 1 + RNG.weibull(0.5, 64))
+    assert (ranked.best, ranked.status[1]) == ("exponential", jf.Status.NO_OPTIMUM)
+
+
+def test_a_group_without_failures_does_not_hide_its_effect():
+    data = {"g": np.repeat(list("ab"), 6), "t": np.r_[1.0:7, [50] * 6], "on": np.arange(12) > 5}
+    options = {"data": data, "right_censored": "on"}
+    with pytest.warns(jf.FitWarning, match="NO_OPTIMUM"):
+        grouped = jf.fit_distribution("exponential", "t", formulas={"rate": "~ g"}, **options)
+    ranked = jf.compare(
+        {"pooled": jf.fit_distribution("exponential", "t", **options), "g": grouped}
+    )
+    assert ranked.best == "g"
+    assert_allclose(ranked.loglik[1], 6 * np.log(6 / 21) - 6, 1e-4)
+
+
+def test_printed_weights_add_up_to_one():
+    with pytest.warns(jf.FitWarning):
+        batch = jf.compare(NAMES, SAMPLES)
+    for ranked in (batch, jf.compare(["normal"] * 3, SAMPLES[0])):
+        printed = [float(line.split()[-2]) for line in repr(ranked).splitlines()[-3:]]
+        assert sum(printed) == pytest.approx(1, abs=1e-12)

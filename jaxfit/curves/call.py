@@ -80,6 +80,9 @@ def curve_job(
         job.data.extras["exemplars"] = np.zeros(
             (SCOUTS[setting.shared], len(setting.structure.nonlinear)), dtype
         )
+    if "covariance" in extras and extras["covariance"].ndim > 2:
+        # Each dataset brings a whole matrix into its tile.
+        return replace(job, effort=max(group.width // 16, 1))
     # Above all for convolution, whose cost in XLA grows as the square of the tile.
     return job if traced.program.pointwise else replace(job, effort=16)
 

@@ -175,7 +175,7 @@ class Curve:
 
 
 def _whitening(covariance: Array, used: Array) -> Array:
-    identity = np.eye(len(used), dtype=covariance.dtype)
+    identity = jnp.eye(len(used), dtype=covariance.dtype)
     matrix = jnp.where(used & used[:, None], covariance, identity)
     scale = jnp.sqrt(jnp.diagonal(matrix))
     symmetric = (jnp.abs(matrix - matrix.T) <= 1e-5 * scale * scale[:, None]).all()

@@ -12,6 +12,8 @@ from jaxfit.inputs.datasets import Datasets
 from jaxfit.inputs.options import choose
 
 _WEIGHTINGS = {"1/y": 1, "1/y^2": 2, "1/y**2": 2}
+# A fit holds about ten matrices of this size, which at the limit is 1.3 GB.
+_MOST_CORRELATED = 4000
 
 
 class Noise(NamedTuple):
@@ -91,7 +93,7 @@ class Noise(NamedTuple):
         if self.loss_scale is not None:
             found["loss_scale"] = _between(self.loss_scale, "loss_scale", np.inf, datasets)
         if self.covariance is not None:
-            found["covariance"] = _covariance(numbers(self.covariance, "covariance"), datasets)
+            found["covariance"] = _covariance(self.covariance, datasets)
         return found
 
 
@@ -109,10 +111,21 @@ def _between(value: Any, name: str, top: float, datasets: Datasets) -> Any:
     return array[..., None]
 
 
-def _covariance(matrix: Any, datasets: Datasets) -> Any:
+def check_correlated(points: int) -> None:
+    """Refuse a covariance of too many points."""
+    if points > _MOST_CORRELATED:
+        raise ValueError(
+            f"a covariance of {points:,} points is too large: the limit is {_MOST_CORRELATED:,}. "
+            "For independent errors give a vector as sigma. For a long series, fit without the "
+            'covariance, and take the errors from fit.bootstrap(kind="block").'
+        )
+
+
+def _covariance(value: Any, datasets: Datasets) -> Any:
     if datasets.ragged:
         raise ValueError("covariance needs datasets of one length; pad them with NaN")
-    square = (datasets.longest,) * 2
+    check_correlated(datasets.longest)
+    matrix, square = numbers(value, "covariance"), (datasets.longest,) * 2
     if matrix.shape[-2:] != square or not broadcasts_to(matrix.shape[:-2], datasets.shape):
         raise ValueError(
             f"covariance has shape {matrix.shape}, and must have shape {square}, after any axes of "

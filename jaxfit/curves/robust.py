@@ -157,4 +157,4 @@ class MEstimate(Squares):
         found = self.report(
             params, 2 * level.value * self.size**2, rss, jnp.full_like(rss, jnp.nan)
         )
-        return {**found, "loss_scale": level.scale * self.size}
+        return found | self.weighting_bias(params, level) | {"loss_scale": level.scale * self.size}

@@ -238,7 +238,24 @@ class Squares(CurveProblem):
             loglik = -self.count * (log_variance + math.log(2 * math.pi) + 1) / 2
         plain = not self.curve.weighted and self.curve.setting.errors == "additive"
         loglik += self.over_points(Curve.log_weight)
-        return self.report(params, rss, rss, loglik, rss if plain else None)
+        found = self.report(params, rss, rss, loglik, rss if plain else None)
+        return found | self.weighting_bias(params, level)
+
+    def weighting_bias(self, params: Array, level: Level) -> dict[str, Array]:
+        """For weights by y, the statistic of how many standard errors they have moved the curve.
+
+        A point that falls low gains weight, which acts as an offset of the second order in its
+        residual. The bias is the part of those offsets that the parameters can follow.
+        """
+        if not self.setting.y_power:
+            return {}
+        residuals, columns = self.curve.slopes(self.residuals, params)
+        heights = self.root * (1 if self.setting.errors == "log" else self.curve.y)
+        offsets = self.setting.y_power * residuals * self.influence(residuals) * reciprocal(heights)
+        followed = factorize(*lax.stop_gradient((columns, offsets)))[1][:, -1]
+        variance = self.size**-2 if self.absolute else level.unit
+        bias = square_root(total(followed**2) * reciprocal(variance))
+        return {"weighting_bias": lax.stop_gradient(bias)}
 
     def report(
         self,

@@ -100,10 +100,14 @@ def fit_curve(
     if loss in ROBUST and ROBUST[loss].redescends:
         # From a rough start, such a loss would take a whole peak for outliers. Huber's does not.
         gentle = request._replace(noise=noise._replace(loss="huber", stderr=None))
-        pilot = gentle.solve(tuning, dtype, progress).estimates.values
-        start = dict(zip(formula.names, namespace(pilot).moveaxis(pilot, -1, 0), strict=True))
+        pilot = gentle.solve(tuning, dtype, progress)
+        values = pilot.estimates.values
+        start = dict(zip(formula.names, namespace(values).moveaxis(values, -1, 0), strict=True))
         request = request._replace(start=start, search=None if search else search)
-    return finish(*request.solve(tuning, dtype, progress), extras, table=data)
+        solved = request.solve(tuning, dtype, progress)._replace(parameters=pilot.parameters)
+    else:
+        solved = request.solve(tuning, dtype, progress)
+    return finish(*solved, extras, table=data, searched=bool(search))
 
 
 def _as_written(model: ModelLike, x: Any, column: str | None) -> Any:

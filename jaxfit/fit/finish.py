@@ -1,7 +1,8 @@
-"""The last step of every call: warning of failures, and making the `Fit`."""
+"""The last step of every call: making the `Fit`, and warning of failures and concerns."""
 
 from dataclasses import replace
 
+from jaxfit.inference.concerns import with_concerns
 from jaxfit.inference.estimates import Estimates
 from jaxfit.inference.kind import Kind
 from jaxfit.inputs.datasets import Datasets
@@ -19,7 +20,11 @@ def finish(
     extras: ByName = None,
     *,
     table: Table,
+    searched: bool = False,
 ) -> Fit:
+    if kind.curve:
+        start = parameters.start if parameters.started and not searched else None
+        estimates = with_concerns(kind, estimates, datasets, start, extras or {})
     bounds = parameters.box._asdict() if parameters.box else {}
     kept = keep(datasets, {**bounds, **(extras or {})})
     legend = replace(table.legend, whole=datasets.shape) if datasets.shape else table.legend

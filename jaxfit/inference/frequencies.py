@@ -17,7 +17,8 @@ from jaxfit.inputs.mapping import map_datasets
 
 # A table is sparse if more than this many cells expect under five, or any expects under a half.
 _SMALL_CELLS, _ENOUGH, _LEAST = 3, 5.0, 0.5
-_MOST_CELLS = 1 << 27
+# Of one dataset's table, and of all those of a batch. Either takes under 2 GB.
+_MOST_CELLS, _MOST_CELLS_IN_ALL = 2_000_000, 40_000_000
 
 
 class Frequencies(NamedTuple):
@@ -32,7 +33,7 @@ class Frequencies(NamedTuple):
     g2: Any
     """The likelihood-ratio statistic."""
     df: Any
-    """The cells, less one, less the parameters that were estimated."""
+    """The cells, less one, less the parameters that were estimated. At zero there is no test."""
     pearson_pvalue: Any
     g2_pvalue: Any
     pooled: Any
@@ -43,8 +44,32 @@ def frequencies(
     setting: Setting, datasets: Datasets, values: Any, pool: bool | None
 ) -> Frequencies:
     """The tables and tests of a batch."""
-    from scipy.special import chdtrc  # Imported late: it takes longer than all of jaxfit.
+    size = _table_size(setting, datasets, values)
+    check_cells(size, _MOST_CELLS, "one dataset")
+    check_cells(size * datasets.count, _MOST_CELLS_IN_ALL, "the batch", "a part of it at a time")
+    return _frequencies(setting, datasets, values, pool, size, tables=True)
 
+
+def frequency_tests(setting: Setting, datasets: Datasets, values: Any) -> Frequencies:
+    """The default tests alone. The tables are left empty, so the batch may be of any size."""
+    size = _table_size(setting, datasets, values)
+    # A replicate may reach higher than its sample did.
+    check_cells(size, 4 * _MOST_CELLS, "one replicate")
+    return _frequencies(setting, datasets, values, None, size, tables=False)
+
+
+def check_cells(cells: int, limit: int, whose: str, remedy: str = "") -> None:
+    """Refuse tables that are too large."""
+    if cells > limit:
+        raise ValueError(
+            f"frequencies take a cell for every count up to the highest, which for {whose} makes "
+            f"{cells:,}. That is too large a table: the limit is {limit:,}. Use "
+            f'{remedy and remedy + ", "}fit.quantile_residuals() or fit.plot(kind="qq").'
+        )
+
+
+def _table_size(setting: Setting, datasets: Datasets, values: Any) -> int:
+    """The number of cells from the lowest possible count to the highest in the batch."""
     tops, holds = map_datasets(_Top(setting), datasets, values)
     fitted, lowest = ~np.isnan(values).any(axis=-1), setting.structure.family.values.low
     if not np.all(holds | ~fitted):
@@ -52,21 +77,26 @@ def frequencies(
             "frequencies need exact counts, or the one last class of right-censored ones. "
             "For other censoring use fit.quantile_residuals()."
         )
-    size = int(np.max(tops, initial=lowest, where=fitted) - lowest) + 1
-    if size * datasets.count > _MOST_CELLS:
-        raise ValueError(
-            f"counts up to {size:,} make too large a table: use fit.quantile_residuals()"
-        )
-    cells = lowest + np.arange(bucket(size, 0), dtype=float)
-    observed, expected, pearson, g2, groups, pooled, alike = map_datasets(
-        _Tabulate(setting, pool), datasets, values, cells
+    return int(np.max(tops, initial=lowest, where=fitted) - lowest) + 1
+
+
+def _frequencies(
+    setting: Setting, datasets: Datasets, values: Any, pool: bool | None, size: int, tables: bool
+) -> Frequencies:
+    from scipy.special import chdtrc  # Imported late: it takes longer than all of jaxfit.
+
+    cells = setting.structure.family.values.low + np.arange(
+        bucket(size, datasets.count), dtype=float
     )
-    df = groups - 1 - len(setting.layout.free)
+    observed, expected, pearson, g2, groups, pooled, alike = map_datasets(
+        _Tabulate(setting, pool, tables), datasets, values, cells, length=len(cells)
+    )
+    df = np.maximum(groups - 1 - len(setting.layout.free), 0)
     # Otherwise the statistics do not follow the chi-square distribution.
     valid = (df > 0) & alike & (setting.method == "mle")
     one, other = np.where(valid, chdtrc(df, np.maximum([pearson, g2], 0)), np.nan)
-    tables = cells[:size].astype(int), observed[..., :size], expected[..., :size]
-    return Frequencies(*tables, pearson, g2, df, one, other, pooled)
+    table = cells[:size].astype(int), observed[..., :size], expected[..., :size]
+    return Frequencies(*table, pearson, g2, df, one, other, pooled)
 
 
 def _cells(view: View) -> Array:
@@ -94,6 +124,7 @@ class _Tabulate:
 
     setting: Setting
     pool: bool | None
+    keeps_table: bool
 
     def __call__(self, points: Points, values: Array, cells: Array) -> tuple[Array, ...]:
         view = View.of(self.setting, points, values)
@@ -124,10 +155,11 @@ class _Tabulate:
         whole = pooled | ((tail - expected @ last >= _LEAST) & (self.pool is None))
         counted, mean = jnp.where(whole, seen, observed), jnp.where(whole, due, expected)
         g2 = 2 * jnp.where(counted > 0, counted * jnp.log(counted / mean), 0).sum()
+        kept = slice(None if self.keeps_table else 0)
         unfit = jnp.where(jnp.isnan(values).any(), jnp.nan, 0)
         return (
-            observed,
-            expected + unfit,
+            observed[kept],
+            expected[kept] + unfit,
             pearson + unfit,
             g2 + unfit,
             (due > 0).sum(),

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxfit.distributions.observations import Kinds
 from jaxfit.inference.bootstrap import Replicates
 from jaxfit.inference.noise import take_apart
-from jaxfit.inference.replicates import scheme_for
+from jaxfit.inference.replicates import population, scheme_for
 from jaxfit.inference.resampling import Arrays, Jackknife
 from jaxfit.inference.solve import solve_in_trace
 from jaxfit.inference.source import BLOCK, Source
@@ -52,12 +52,12 @@ def bootstrap_in_trace(source: Source, n: int, kind: str, block: Any, seed: Any)
     """Fit `n` replicates of each dataset, and its jackknife, which XLA drops if it is unused."""
     _check(source, kind, seed)
     key = seed if _is_key(seed) else jax.random.key(seed)
-    count = len(source.estimates.status)
-    parts = take_apart(source, np.arange(count)) if source.kind.curve and kind != "case" else None
+    count, around = len(source.estimates.status), population(source, kind)
+    parts = take_apart(around, np.arange(count)) if source.kind.curve and kind != "case" else None
 
     def drawn(row: Array, number: Array) -> Arrays:
         own = jax.tree.map(lambda array: array[row], parts)
-        draw = scheme_for(source, row, source.points(row), own, kind, block)
+        draw = scheme_for(around, row, source.points(row), own, kind, block)
         return draw(_Generator(jax.random.fold_in(jax.random.fold_in(key, row), number)), 1)
 
     def jackknife(row: Array) -> Jackknife:

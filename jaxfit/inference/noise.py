@@ -10,12 +10,19 @@ import numpy as np
 from jaxfit.batch.runner import map_rows
 from jaxfit.batch.settings import precision
 from jaxfit.batch.stacked import map_traced
+from jaxfit.curves.call import predictor_names
 from jaxfit.curves.curve import Curve, Setting
 from jaxfit.curves.squares import factorize
 from jaxfit.inference.resampling import Arrays, Draw, Used
 from jaxfit.inference.source import Source
 from jaxfit.inference.task import jobs
 from jaxfit.inputs.dataset import Dataset
+
+BY_SIZE = "residual or wild"
+"""The kind that is "residual" for a dataset of under `FEW` points, and "wild" for any other."""
+# With fewer points than this, a parameter may rest on one or two residuals, which say little of the
+# noise there. Pooling them all covers better.
+FEW = 50
 
 
 class Parts(NamedTuple):
@@ -72,7 +79,7 @@ def take_apart(source: Source, rows: np.ndarray) -> Any:
 def with_noise(
     source: Source, row: int, points: Arrays, parts: Parts, kind: str, block: int | None
 ) -> Draw:
-    """The "residual", "wild", "block" or "parametric" scheme."""
+    """The "residual", "wild", "block" or "parametric" scheme, or `BY_SIZE`."""
     noise, used = source.kind.noise, Used(points)
     assert noise is not None
     xp, places = used.xp, used.places
@@ -85,20 +92,40 @@ def with_noise(
     centred = residuals - used.total(residuals) / used.size * (noise.loss == "squared")
     statistics = {name: array[row] for name, array in source.estimates.statistics.items()}
     sd, root = xp.sqrt(source.kind.variance(statistics)), xp.where(real, root, 1)
+    if kind == BY_SIZE and xp is np:
+        kind = "residual" if used.size < FEW else "wild"
+    order = _series_order(source, points, used, residuals) if kind == "block" else None
 
-    def errors(rng: Any, count: int) -> np.ndarray:
+    def errors(rng: Any, count: int, kind: str) -> np.ndarray:
+        if kind == BY_SIZE:
+            few, many = (errors(rng, count, each) for each in ("residual", "wild"))
+            return xp.where(used.size < FEW, few, many)
         if kind == "parametric":
             return sd * rng.standard_normal((count, used.width))
         if kind == "wild":
             return xp.copysign(residuals, rng.random((count, used.width)) - 0.5)
-        return centred[used.pick(rng, count, block if kind == "block" else 1)]
+        if order is None:
+            return centred[used.pick(rng, count)]
+        return centred[order][used.pick(rng, count, block)][:, xp.argsort(order)]
 
     def draw(rng: Any, count: int) -> Arrays:
         if source.kind.counts:
             y = rng.poisson(xp.maximum(fitted, 0) * root**2, (count, used.width)) / root**2
         else:
-            added = errors(rng, count)
+            added = errors(rng, count, kind)
             y = fitted + (added / root if colour is None else added @ colour)
         return {"y": used.placed(xp.exp(y) if noise.errors == "log" else y, points["y"])}
 
     return draw
+
+
+def _series_order(source: Source, points: Arrays, used: Used, residuals: Any) -> Any:
+    """Indices into `used.places`, in order of x if there is just one and the model is pointwise."""
+    xp, names = used.xp, predictor_names(points)
+    if len(names) > 1 or not source.kind.pointwise:
+        return xp.arange(used.width)
+    # Points with one x are shuffled by the digits of their residuals. To sort them by value would
+    # make neighbours alike, and to leave them would make the result depend on the order of rows.
+    spread = xp.sqrt(used.total(residuals**2))
+    digits = 1e4 * residuals / xp.where(spread > 0, spread, 1) % 1
+    return xp.lexsort((digits, points[names[0]][used.places], ~used.mask[used.places]))

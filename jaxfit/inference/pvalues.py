@@ -8,12 +8,15 @@ from jaxfit.batch.progress import Progress
 from jaxfit.distributions.setting import Setting
 from jaxfit.inference.bootstrap import check_count
 from jaxfit.inference.distances import distances
-from jaxfit.inference.frequencies import frequencies
+from jaxfit.inference.frequencies import check_cells, frequency_tests
 from jaxfit.inference.replicates import choose_kind, fit_replicates, plans
 from jaxfit.inference.source import Source
 from jaxfit.inputs.datasets import Datasets
 from jaxfit.inputs.options import entropy_of
 from jaxfit.solver.status import Status
+
+# In all the tables of one dataset's replicates. So many take about a minute.
+_MOST_CELLS = 100_000_000
 
 
 def statistic_names(setting: Setting) -> tuple[str, ...]:
@@ -21,12 +24,15 @@ def statistic_names(setting: Setting) -> tuple[str, ...]:
 
 
 def bootstrap_pvalues(
-    source: Source, observed: np.ndarray, n: Any, seed: Any, progress: Any
+    source: Source, gof: Any, n: Any, seed: Any, progress: Any
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The p-values of some statistics, a row for each dataset, and the replicates that count."""
+    """The p-values of the statistics in `gof`, a row for each dataset, and how many count."""
     assert source.kind.sample is not None
     setting, kind = source.kind.sample.setting, choose_kind(source, "parametric", None)
     n, entropy = check_count(n, "the number of replicates", 19, 0), entropy_of(seed)
+    if setting.structure.family.values.discrete:
+        check_cells(n * len(gof.values), _MOST_CELLS, "a dataset's replicates", "fewer of them")
+    observed = np.stack([np.ravel(getattr(gof, name)) for name in statistic_names(setting)], -1)
     beyond, counted = np.zeros(observed.shape), np.zeros(len(observed), int)
     with Progress(int(source.found.sum()) * n, progress) as bar:
         for rows, _, datasets, found in fit_replicates(
@@ -45,7 +51,7 @@ def bootstrap_pvalues(
 def _statistics(setting: Setting, datasets: Datasets, values: np.ndarray) -> np.ndarray:
     found: Any
     if setting.structure.family.values.discrete:
-        found = frequencies(setting, datasets, values, None)
+        found = frequency_tests(setting, datasets, values)
     else:
         found = distances(setting, datasets, values, paddable=False)[0]
     return np.stack([getattr(found, name) for name in statistic_names(setting)], axis=-1)

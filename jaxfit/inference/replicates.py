@@ -1,24 +1,30 @@
 """Making replicates a block at a time, and fitting each block as one more batch."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxfit.batch.progress import Progress
 from jaxfit.batch.rows import bucket
+from jaxfit.batch.settings import precision
+from jaxfit.curves.call import predictor_names
 from jaxfit.inference.estimates import Estimates
-from jaxfit.inference.noise import take_apart, with_noise
+from jaxfit.inference.noise import BY_SIZE, FEW, take_apart, with_noise
 from jaxfit.inference.parametric import MOST_INDIVIDUALS, from_distribution, individuals
 from jaxfit.inference.resampling import Arrays, Draw, cases
+from jaxfit.inference.solve import solve_in_trace, solve_plain
 from jaxfit.inference.source import BLOCK, Source
+from jaxfit.inputs.arrays import namespace
+from jaxfit.inputs.dataset import present
 from jaxfit.inputs.datasets import Datasets
 from jaxfit.inputs.options import choose
 
 KINDS = ("case", "parametric", "residual", "wild", "block")
-# With fewer points than this, a parameter may rest on one or two residuals, which say little of the
-# noise there. Pooling them all covers better.
-_FEW = 50
+# This share of a penalty shrinks nothing that the data determine, but still holds all the rest.
+_FAINT = 1e-8
 
 
 class Plan(NamedTuple):
@@ -67,10 +73,10 @@ def choose_kind(source: Source, kind: str | None, block: int | None) -> str:
         )
     if kind is None:
         # A few independent residuals carry most of a correlated series, so signs are not enough.
-        modelled = fit.counts or correlated
-        usual = ("parametric", "residual") if modelled else ("wild", "case", "residual")
-        if not modelled and not quantile and np.median(sizes) < _FEW:
-            usual = ("residual", "case")
+        modelled = correlated or (noise and not fit.estimates_noise)
+        if not modelled and "wild" in suited:
+            return _kind_for_sizes(source)
+        usual = ("parametric", "residual") if modelled else ("case", "residual")
         kind = next((name for name in usual if name in suited), "case")
     for obstacle, holds in obstacles[choose("kind", kind, KINDS)].items():
         if holds:
@@ -80,8 +86,58 @@ def choose_kind(source: Source, kind: str | None, block: int | None) -> str:
     return kind
 
 
+def lacks_order(source: Source) -> bool:
+    """Whether a curve has several predictors, and some dataset's rows are sorted by none."""
+    names = predictor_names(source.datasets.arrays)
+    if source.traced or not source.kind.curve or not source.kind.pointwise or len(names) == 1:
+        return False
+
+    def is_sorted(points: Arrays) -> bool:
+        steps = (np.diff(points[name][present(points)]) for name in names)
+        return any((step < 0).any() != (step > 0).any() for step in steps)
+
+    return not all(is_sorted(source.points(row)) for row in np.flatnonzero(source.found))
+
+
+def _kind_for_sizes(source: Source) -> str:
+    """`BY_SIZE`, or the one kind that it is known to come to for every dataset."""
+    if source.traced:
+        return "residual" if source.datasets.longest < FEW else BY_SIZE
+    few = source.estimates.statistics["n_obs"][source.found] < FEW
+    return "residual" if few.all() else BY_SIZE if few.any() else "wild"
+
+
+def population(source: Source, kind: str) -> Source:
+    """The fits that replicates are drawn around: for penalised ones, those without the shrinkage.
+
+    Each replicate is fitted with the penalty, and would otherwise be shrunk twice.
+    """
+    fit, own = source.kind, source.estimates
+    resamples = kind == "case" or (kind == "block" and not fit.curve)
+    if resamples or not (fit.tuning and fit.tuning.penalised):
+        return source
+    rows = np.arange(len(own.status))
+    task = source.task(rows, source.repeated(rows))
+    task = task._replace(tuning=task.tuning and replace(task.tuning, strength=_FAINT))
+    with nullcontext() if source.traced else precision(source.dtype):
+        traced = task.trace and task.trace(source.datasets.longest)
+        if source.traced:
+            free = solve_in_trace(task, traced)
+        else:
+            free = solve_plain(task, traced, source.dtype, Progress(0, False))
+    # A descent that never moved reports NaN. One without an optimum still ends near the data.
+    xp = namespace(free.values)
+    moved = xp.isfinite(free.values).all(axis=-1)
+    values = xp.where(moved[:, None], free.values, own.values)
+    statistics = dict(own.statistics)
+    if fit.curve:
+        statistics["rss"] = xp.where(moved, free.statistics["rss"], statistics["rss"])
+    return replace(source, estimates=own._replace(values=values, statistics=statistics))
+
+
 def plans(source: Source, kind: str, count: int, block: int | None) -> Iterator[Plan]:
     """A plan for each dataset that has been fitted."""
+    source = population(source, kind)
     fit, rows = source.kind, np.flatnonzero(source.found)
     size = max(BLOCK // max(source.datasets.longest, 1), 1)
     for some in np.split(rows, range(size, len(rows), size)) if len(rows) else ():

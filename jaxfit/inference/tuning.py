@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxfit.batch.job import Job
@@ -35,6 +36,8 @@ class Tuning:
     """Whether there was a penalty, which a pickle or a JAX transformation has left behind."""
     identity: tuple | None = None
     """What the optimiser computes, so that the same one made again shares compiled code."""
+    strength: float = 1.0
+    """What multiplies the penalty."""
 
     def traced(self, layout: Layout) -> "Tuning":
         """The same, for use in the present precision."""
@@ -62,7 +65,7 @@ class Tuning:
         """The job with these additions. `part` is that for a minibatch."""
         extras, description = dict(job.data.extras), self._iterative(job)
         if self.penalty:
-            extras["penalty"] = self.penalty.consts
+            extras["penalty"] = self.penalty.consts, np.array(self.strength, job.start.row_dtype)
         if part:
             if "covariance" in extras:
                 raise ValueError("a minibatch needs independent observations, so not covariance=")
@@ -146,7 +149,8 @@ class Tuned:
         def value(params: Array) -> Array:
             assert program is not None
             values = self.layout.joined(problem.leave(params), data.fixed)
-            return problem.per_objective * program.alone([], values, data.extras["penalty"])
+            consts, strength = data.extras["penalty"]
+            return problem.per_objective * strength * program.alone([], values, consts)
 
         if program:
             problem.penalise(Penalty(value))

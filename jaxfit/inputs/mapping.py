@@ -21,10 +21,12 @@ def map_datasets(
     per_point: bool = False,
     paddable: bool = True,
     dtype: Any = float,
+    length: int = 0,
 ) -> Any:
     """The results of a hashable `function(points, params, shared)`, in the shape of the batch.
 
     Results `per_point` are cut to each dataset's length, and for a ragged batch are lists.
+    `length` is that of the function's own arrays, if they may be longer than a dataset.
     """
     if not datasets.count:
         raise ValueError(f"there are no fits: the batch has shape {datasets.shape}")
@@ -33,7 +35,8 @@ def map_datasets(
     with precision(dtype):
         for group in datasets.groups(paddable, dtype):
             arguments = group.points, rows_of(params, group, datasets.shape, dtype, axes), shared
-            parts.append(map_rows(function, arguments, group.count, 8 * group.width))
+            work = 8 * max(group.width, length)
+            parts.append(map_rows(function, arguments, group.count, work))
             rows.append(group.rows)
 
     def join(*arrays: np.ndarray) -> Any:

@@ -1,9 +1,10 @@
-"""What each status means, and what to try."""
+"""What each status and each concern means, and what to try."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from jaxfit.inference.concerns import Concern
 from jaxfit.solver.status import Status
 
 Advice = dict[Status, str]
@@ -19,6 +20,16 @@ _MEANING = {
     Status.TOO_FEW_POINTS: "there are too few observations for the parameters; add some, or fix a "
     "parameter",
     Status.INVALID_DATA: "some value cannot be fitted; fit that dataset alone to see which",
+}
+
+CONCERNS = {
+    Concern.MISSED_SIGNAL: "the fit from the given start leaves most of a clear signal in its "
+    "residuals, so it is at a local optimum or the model does not suit. Try another start, none, "
+    "or search=True in fit_curve.",
+    Concern.FRACTIONS: 'y has fractions, but errors="poisson" takes it for counts, whose variance '
+    "is their mean. Fit whole counts, or give rates their exposure as weights.",
+    Concern.BIASED_WEIGHTS: "weights by the observed y favour low points, and bias the fit by more "
+    'than its standard error. Use errors="poisson" for counts, or errors="log" for relative noise.',
 }
 
 

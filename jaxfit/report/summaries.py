@@ -172,18 +172,26 @@ def of_ranking(
     failed = _counted(tally(status, Status.UNIDENTIFIED))
     if status.ndim == 1:
         rows = [["candidate", "rank", criterion, "weight", "status"]]
+        shares = _shares(np.nan_to_num(weight))
         for i in np.argsort(rank):
-            figures = [f"{rank[i]:.0f}", f"{scores[i]:.2f}", f"{weight[i]:.3f}"]
+            figures = [f"{rank[i]:.0f}", f"{scores[i]:.2f}", shares[i]]
             rows.append([names[i], *(figures if rank[i] > 0 else "---"), Status(status[i]).name])
         return Summary(f"1 dataset, ranked by {criterion}", failed, rows)
     rank, weight = rank.reshape(-1, len(names)), weight.reshape(-1, len(names))
     wins, unranked = (rank == 1).sum(0), np.isnan(rank).sum(0)
-    share = np.nansum(weight, 0) / max(len(rank), 1)
+    shares = _shares(np.nansum(weight, 0))
     rows = [["candidate", "best in", "mean weight", "not ranked in"]]
-    rows += [
-        [names[i], f"{wins[i]:,}", f"{share[i]:.3f}", f"{unranked[i]:,}"] for i in np.argsort(-wins)
-    ]
+    rows += [[names[i], f"{wins[i]:,}", shares[i], f"{unranked[i]:,}"] for i in np.argsort(-wins)]
     return Summary(f"{len(rank):,} datasets, ranked by {criterion}", failed, rows)
+
+
+def _shares(weights: np.ndarray) -> list[str]:
+    """Each one's share to three places, rounded by largest remainder so that they add up to one."""
+    if not weights.any():
+        return ["-"] * len(weights)
+    thousandths, remainders = np.divmod(1000 * weights / weights.sum(), 1)
+    thousandths[np.argsort(-remainders, kind="stable")[: 1000 - int(thousandths.sum())]] += 1
+    return [f"{share / 1000:.3f}" for share in thousandths]
 
 
 def _shortened(table: list[list[str]]) -> list[list[str]]:

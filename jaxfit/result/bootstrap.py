@@ -29,6 +29,10 @@ from jaxfit.result.warning import warn
 from jaxfit.solver.status import Status
 
 METHODS = ("bca", "percentile", "basic", "studentized")
+UNORDERED_BLOCKS = (
+    "with several predictors the blocks follow the rows, which are sorted by none of them. Put the "
+    "rows in the order of the series, if they are not."
+)
 
 
 @partial(jax.tree_util.register_dataclass, data_fields=["fit", "_found"], meta_fields=["kind"])
@@ -38,6 +42,7 @@ class Bootstrap(Derived, PicturedBootstrap):
 
     fit: Any
     kind: str
+    """The scheme. It is "residual or wild" where the size of each dataset chooses between those."""
     _found: Replicates
     """With the axes of the batch first."""
 

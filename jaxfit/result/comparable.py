@@ -9,6 +9,7 @@ from jaxfit.distributions.observations import HIGH, LOW, given_ends
 from jaxfit.inputs.dataset import present
 from jaxfit.inputs.ragged import Ragged
 from jaxfit.result.base import Estimated
+from jaxfit.solver.status import Status
 
 
 def check_likelihoods(fits: Mapping[str, Estimated]) -> None:
@@ -48,7 +49,7 @@ def check_comparable(fits: Mapping[str, Estimated]) -> None:
         if fit._data and (fit._kind.curve or fit._kind.sample)
     }
     check_one_measure(
-        {name: _counts(fits[name]) or not exact.any() for name, (_, exact) in marks.items()}
+        {name: _counts(fits[name]) or not np.any(exact) for name, (_, exact) in marks.items()}
     )
     for figures in (
         {k: fit.n_obs for k, fit in fits.items()},
@@ -65,6 +66,43 @@ def check_comparable(fits: Mapping[str, Estimated]) -> None:
                     f"{names[0]} and {name} were not fitted to the same observations. If a "
                     "covariate has missing values, drop those rows from both."
                 )
+
+
+def is_rankable(fit: Estimated) -> Any:
+    """For each dataset, whether the fit's likelihood is at its maximum or near a finite limit."""
+    status = fit._estimates.status
+    # A descent through mere noise was given up wherever it had come to.
+    reached = (status <= Status.UNIDENTIFIED) & ~fit._estimates.statistics["mere_noise"]
+    endless = status == Status.NO_OPTIMUM
+    return reached | (endless & _is_bounded(fit)) if endless.any() else reached
+
+
+def _is_bounded(fit: Estimated) -> Any:
+    """Whether the likelihood is known to be bounded, unless the model fits the data exactly."""
+    sample = fit._kind.sample
+    if sample is None:
+        return fit._kind.curve is not None
+    if _counts(fit) or fit._data is None:
+        return _counts(fit)
+    # A density grows without end if a threshold meets an exact value, or a spread shrinks onto it.
+    # Neither can happen to a regression of the location alone on more such values than parameters.
+    family, parts = sample.setting.structure.family, sample.setting.structure.parts
+    regular = not (family.threshold or family.edge) and len(parts) <= 2
+    shifts = regular and bool(parts[0].link) and not any(part.link for part in parts[1:])
+    exact = _marks(fit)[1]
+    return (exact == 0) | (shifts & (exact > fit.n_params))
+
+
+def estimates_normal_noise(fit: Estimated) -> bool:
+    """Whether the fit is by least squares, with one level of noise that it estimates."""
+    if (sample := fit._kind.sample) is None:
+        return fit._kind.estimates_noise
+    structure, kinds = sample.setting.structure, sample.setting.kinds
+    normal = structure.family.builtin and structure.family.name in ("normal", "lognormal")
+    if not normal or kinds.censored or kinds.truncated:
+        return False
+    spread = structure.parts[1]
+    return spread.columns == (None,) and spread.slots[0] in fit._kind.layout.free
 
 
 def _check_keys(fits: Mapping[str, Estimated]) -> None:
@@ -91,7 +129,7 @@ def _counts(fit: Estimated) -> bool:
 
 
 def _marks(fit: Estimated) -> tuple[Any, Any]:
-    """For each dataset, a hash of its observations in any order, and whether any is exact."""
+    """For each dataset, a hash of its observations in any order, and how many are exact."""
     datasets = fit._datasets("a comparison")
     if datasets.ragged:
         owner = np.repeat(np.arange(datasets.count), datasets.lengths)
@@ -102,9 +140,9 @@ def _marks(fit: Estimated) -> tuple[Any, Any]:
             for name, a in datasets.arrays.items()
         }
         hashes, exact = (np.bincount(owner, a, datasets.count) for a in _mark(points, owner.shape))
-        return hashes, exact > 0
+        return hashes, exact
     hashes, exact = _mark(datasets.arrays, (*datasets.shape, datasets.longest))
-    return hashes.sum(axis=-1), np.broadcast_to(exact, hashes.shape).any(axis=-1)
+    return hashes.sum(axis=-1), np.broadcast_to(exact, hashes.shape).sum(axis=-1)
 
 
 def _mark(points: Mapping[str, Any], shape: tuple[int, ...]) -> tuple[Any, Any]:
@@ -116,4 +154,4 @@ def _mark(points: Mapping[str, Any], shape: tuple[int, ...]) -> tuple[Any, Any]:
     for end in (lower, upper, points.get(LOW, -np.inf), points.get(HIGH, np.inf)):
         mixed ^= np.asarray(np.asarray(end, float) + 0.0).view(np.uint64)
         mixed = (mixed ^ (mixed >> 32)) * np.uint64(0x9E3779B97F4A7C15)
-    return weights * (mixed / 2.0**64), (lower == upper) * weights > 0
+    return weights * (mixed / 2.0**64), (lower == upper) * weights

@@ -5,16 +5,18 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from jaxfit.inference.concerns import Concern
 from jaxfit.inference.estimates import Estimates, any_failed
 from jaxfit.inputs.arrays import is_traced
 from jaxfit.inputs.legend import Legend
 from jaxfit.report.frames import Columns, to_dataset, to_frame
+from jaxfit.report.statuses import CONCERNS
 from jaxfit.report.text import failures
 from jaxfit.result.base import Estimated
 from jaxfit.result.warning import warn
 from jaxfit.solver.status import Status
 
-# The failed datasets that a warning names.
+# The datasets that a warning names.
 _NAMED = 5
 
 
@@ -81,12 +83,37 @@ class LabelledResult(Estimated):
         return jax.tree.map(take, self._estimates), legend
 
     def _warn_of_failures(self, stacklevel: int) -> None:
-        status, legend = self._estimates.status, self._legend
-        if isinstance(status, jax.core.Tracer) or not any_failed(status):
+        """Give one warning for all the fits that are not ok, and for all concerns."""
+        status = self._estimates.status
+        if isinstance(status, jax.core.Tracer):
             return
-        message = failures(status, self._kind.advice)
-        if legend.labelled and self.shape:
-            failed = np.flatnonzero(status > Status.AT_BOUND)
-            named = "; ".join(legend.texts(legend.places.ravel()[failed[:_NAMED]]))
-            message += f"\n  Not ok: {named}{'; ...' * (len(failed) > _NAMED)}"
-        warn(message, stacklevel=stacklevel + 1)
+        lines = self._concerns
+        if any_failed(status):
+            message = failures(status, self._kind.advice)
+            if self._legend.labelled and self.shape:
+                message += f"\n  Not ok: {self._first_of(status > Status.AT_BOUND)}"
+            lines = [message, *lines]
+        if lines:
+            warn("\n".join(lines), stacklevel=stacklevel + 1)
+
+    @property
+    def _concerns(self) -> list[str]:
+        """A line for each `Concern` about these fits."""
+        flags = self._estimates.statistics.get("concerns", 0)
+        if not np.count_nonzero(flags):
+            return []
+        lines = []
+        for concern in Concern:
+            if count := np.count_nonzero(marked := flags & concern.value):
+                words = CONCERNS[concern]
+                if self.shape:
+                    where = f"In {count:,} of {marked.size:,} datasets"
+                    words = f"{where} ({self._first_of(marked)}), {words}"
+                lines.append(words)
+        return lines
+
+    def _first_of(self, marked: np.ndarray) -> str:
+        """The names of the first few of some datasets."""
+        legend, rows = self._legend, np.flatnonzero(marked)
+        named = "; ".join(legend.texts(legend.places.ravel()[rows[:_NAMED]]))
+        return named + "; ..." * (len(rows) > _NAMED)

@@ -110,8 +110,7 @@ class SampleResult(Estimated):
         number whose fits were ok, and that the p-values count.
         """
         names, found = statistic_names(self._sample("gof").setting), self.gof()
-        observed = np.stack([np.ravel(getattr(found, name)) for name in names], axis=-1)
-        pvalues, counted = bootstrap_pvalues(self._source("gof"), observed, n, seed, progress)
+        pvalues, counted = bootstrap_pvalues(self._source("gof"), found, n, seed, progress)
         columns = zip((*names, "n_replicates"), (*pvalues.T, counted), strict=True)
         return {name: column.reshape(self.shape)[()] for name, column in columns}
 

@@ -13,7 +13,7 @@ from jaxfit.inference.intervals import (
 )
 from jaxfit.inference.keyed import bootstrap_in_trace
 from jaxfit.inference.prediction import prediction_ends
-from jaxfit.inference.replicates import choose_kind
+from jaxfit.inference.replicates import choose_kind, lacks_order
 from jaxfit.inference.source import Source
 from jaxfit.inference.targets import Target
 from jaxfit.inference.wald import wald_intervals
@@ -21,8 +21,9 @@ from jaxfit.inputs.arrays import is_traced, numbers
 from jaxfit.inputs.options import choose
 from jaxfit.inputs.parameters import refuse
 from jaxfit.result.base import Estimated
-from jaxfit.result.bootstrap import Bootstrap
+from jaxfit.result.bootstrap import UNORDERED_BLOCKS, Bootstrap
 from jaxfit.result.derived import Derived
+from jaxfit.result.warning import warn
 
 _REPLICATES = 2000
 
@@ -44,10 +45,11 @@ class UncertainResult(Estimated, Derived):
         Args:
             seed: A whole number, a NumPy generator or a JAX key, which may be traced.
             kind: "case" (the default for samples), "parametric", "residual", "wild" or "block".
-                For curves the default is "wild" from 50 points up and "residual" below, but
-                "parametric" for counts or a covariance, and "case" for the absolute and
-                quantile losses.
-            block: The length of the runs of kind="block". By default the cube root of the size.
+                For curves the default is "wild" for each dataset of 50 points or more and
+                "residual" for a smaller one, but "parametric" for counts, a covariance or
+                `absolute_sigma`, and "case" for the absolute and quantile losses.
+            block: The length of the runs of kind="block", which for a curve follow x. By default
+                the cube root of each dataset's size.
         """
         progress = choose("progress", progress, (None, False, True))
         found = self._bootstrap(n, seed, kind, block, progress)
@@ -64,6 +66,8 @@ class UncertainResult(Estimated, Derived):
         # The bytes that one replicate of the whole batch keeps: estimates and covariances.
         each = count * (size + 1) * size * source.dtype.itemsize
         n = check_count(n, "the number of replicates", 2, each)
+        if kind == "block" and lacks_order(source):
+            warn(UNORDERED_BLOCKS, stacklevel=3)
         if source.traced:
             found = bootstrap_in_trace(source, n, kind, block, seed)
         else:

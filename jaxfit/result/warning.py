@@ -1,4 +1,4 @@
-"""Warning of fits that are not ok."""
+"""Warning of fits that are not ok, or that may mislead."""
 
 import warnings
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ _QUIET = ContextVar("quiet", default=False)
 
 
 class FitWarning(UserWarning):
-    """Some fits are not ok."""
+    """Some fits are not ok, or may mislead."""
 
 
 def warn(message: str, stacklevel: int) -> None:

@@ -148,3 +148,21 @@ def test_values_that_a_loss_cannot_take(options, value, message):
     y[3] = value
     with pytest.raises(ValueError, match=message):
         jf.fit_curve("linear", np.arange(8), y, **options)
+
+
+@pytest.mark.parametrize("loss", ["huber", "tukey"])
+def test_rounded_readings_have_errors_that_cover(loss):
+    rng = np.random.default_rng(5)
+    noise, ramp = rng.normal(0.2, 0.5, (1500, 64)), 2 * np.arange(64)
+    spikes = (rng.random(noise.shape) < 0.05) * rng.normal(0, 30, noise.shape)
+    # Equal readings with outliers off their grid, and unequal ones that lie on one line.
+    for y, truth in (
+        (273.15 + 0.1 * (np.round(noise) + spikes), {"A": 0, "B": 273.17}),
+        (np.round(ramp + noise), {"A": 12.6, "B": 63.2}),
+    ):
+        assert_covers(jf.fit_curve("linear", X, y, loss=loss), truth)
+
+
+def test_exact_values_on_a_grid_are_not_taken_for_rounded_ones():
+    y = 2.0 * np.arange(64) + 100 * (np.arange(64) % 9 == [[3], [5]])
+    assert_close(jf.fit_curve("linear", X, y, loss="huber").params, {"A": 12.6, "B": 63}, 1e-10)

@@ -209,3 +209,53 @@ def test_replicates_of_counts_keep_the_share_of_each_left_limit():
     k, limits = RNG.poisson(2, 1000), np.tile([0, 3], 500)
     fit = jf.fit_distribution("poisson", np.maximum(k, limits), left_censored=k <= limits)
     assert_close(fit.bootstrap(4000, kind="parametric", seed=0).stderr, fit.stderr, 0.04)
+
+
+def test_the_default_keeps_absolute_sigma():
+    y = 2 * X + RNG.normal(0, 0.01, (2, 64))
+    fit = jf.fit_curve("a + b*x", X, y, sigma=1.0, absolute_sigma=True)
+    assert_close(fit.bootstrap(4000, seed=0).stderr, fit.stderr, 0.05)
+
+
+def test_each_dataset_gets_the_kind_and_the_blocks_that_it_would_alone():
+    y = (0.1 + X**2) * RNG.normal(size=(3, 64))
+    y[0, 1::2] = np.nan
+    fit = jf.fit_curve("a + b*x", X, y)
+    boot = fit.bootstrap(200, seed=0)
+    assert (boot.kind, fit[:1].bootstrap(2).kind) == ("residual or wild", "residual")
+    for rows, kind in ((slice(1), "residual"), (slice(1, 3), "wild")):
+        chosen = fit.bootstrap(200, seed=0, kind=kind)
+        assert_array_equal(boot.params["b"][rows], chosen.params["b"][rows])
+    blocks = [fit.bootstrap(200, seed=0, kind="block", block=b).params["b"] for b in (None, 3, 4)]
+    assert_array_equal(blocks[0], [blocks[1][0], *blocks[2][1:]])
+
+
+def test_the_blocks_of_a_curve_follow_x():
+    x, y = np.repeat(X[::2], 2), np.convolve(RNG.normal(size=64), 0.8 ** np.arange(64))[:64]
+    rows = np.array([np.arange(64), RNG.permutation(64)])
+    fit = jf.fit_curve("a + b*x", x[rows], y[rows])
+    ordered, shuffled = (one.bootstrap(500, seed=0, kind="block", block=8) for one in fit)
+    assert_close(shuffled.params, ordered.params, atol=1e-9)
+    assert ordered.stderr["a"] > 1.4 * fit.stderr["a"][0]
+
+    fit = jf.fit_curve("a*u + b*v", {"u": X[rows], "v": np.cos(X[rows])}, y[rows])
+    fit[0].bootstrap(2, kind="block")
+    with pytest.warns(jf.FitWarning, match="the blocks follow the rows"):
+        fit[1].bootstrap(2, kind="block")
+
+
+def test_a_penalised_curve_is_shrunk_once():
+    y = 6 * X + RNG.normal(0, 0.05, (2, 64))
+    fit = jf.fit_curve("a + b*x", X, y, penalty=lambda p: 500 * p["b"] ** 2)
+    error = jf.fit_curve("a + b*x", X, y).stderr["b"] * (X @ X) / (X @ X + 500)
+    for kind in ("residual", "parametric"):
+        boot = fit.bootstrap(2000, seed=0, kind=kind)
+        assert_allclose(boot.stderr["b"], error, 0.06)
+        assert_allclose(boot.bias["b"] / error, 0, atol=0.1)
+
+
+def test_a_penalised_family_is_shrunk_once():
+    fit = jf.fit_distribution("exponential", SKEWED, penalty=lambda p: 40 * p["rate"])
+    totals = stats.gamma(40, scale=SKEWED.mean()).ppf([0.975, 0.025])
+    boot = fit.bootstrap(4000, seed=0, kind="parametric")
+    assert_allclose(boot.confint(method="percentile")["rate"], 40 / (totals + 40), 0.015)

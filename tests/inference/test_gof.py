@@ -118,3 +118,23 @@ def test_the_loglik_on_a_grid():
 
     own = jf.fit_likelihood(lambda x, rate: np.log(rate) - rate * x, X[0], start={"rate": 1})
     assert_allclose(own.loglik_at({"rate": 2}), 64 * np.log(2) - 2 * X[0].sum())
+
+
+def test_too_few_cells_leave_no_degrees_of_freedom():
+    table = jf.fit_distribution("poisson", [0, 3, 9, 1]).gof()
+    assert table.df == 0
+    assert np.isnan([table.pearson_pvalue, table.g2_pvalue]).all()
+
+
+def test_tables_of_large_counts_work_up_to_a_limit():
+    fit = jf.fit_distribution("poisson", RNG.poisson([[2e5], [1e8]], (2, 64)))
+    table = fit[0].gof()
+    near = table.values[-3000:]
+    assert_allclose(table.expected[near], 64 * stats.poisson.pmf(near, fit.params["rate"][0]), 1e-6)
+    for call in (fit[1].gof, fit[1].gof_pvalues):
+        with pytest.raises(ValueError, match="the limit is 2,000,000"):
+            call()
+    with pytest.raises(ValueError, match=r"the limit is 100,000,000\. Use fewer"):
+        fit[0].gof_pvalues(999)
+    with pytest.raises(ValueError, match=r"the limit is 40,000,000\. Use a part"):
+        fit[np.zeros(300, int)].gof()

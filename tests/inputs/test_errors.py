@@ -96,3 +96,11 @@ def test_wrong_likelihood_calls():
         jf.fit_likelihood(
             lambda obs, a: -((obs - a) ** 2), X, start={"a": 0}, weights=np.ones((2, 64))
         )
+
+
+def test_a_covariance_of_too_many_points_is_refused_before_it_is_copied():
+    x, covariance = np.arange(20_000.0), np.broadcast_to(np.float32(1), (20_000, 20_000))
+    with pytest.raises(ValueError, match="20,000 points is too large: the limit is 4,000"):
+        jf.fit_curve("linear", x, x, covariance=covariance)
+    with pytest.raises(ValueError, match="20,000 points is too large: the limit is 4,000"):
+        jf.curve_fit(lambda x, a: a * x, x, x, sigma=covariance)

@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 from support import PEAK, START, X, assert_close, assert_same_fit, compilations, peaks, quietly
 
@@ -104,6 +105,30 @@ def test_a_bootstrap_from_a_traced_key_agrees_with_a_plain_one():
     assert_close(traced.stderr, plain.stderr, 0.05)
     for name, ends in plain.confint().items():
         assert (np.abs(np.array(traced.confint()[name]) - ends) < 0.25 * plain.stderr[name]).all()
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("options", "kind"),
+    [
+        ({}, None),
+        ({}, "block"),
+        ({"sigma": 9.0, "absolute_sigma": True}, None),
+        ({"penalty": lambda p: 500 * p["A"] ** 2}, None),
+    ],
+)
+def test_a_traced_bootstrap_chooses_its_scheme_as_a_plain_one_does(options, kind):
+    rng = np.random.default_rng(0)
+    y = 2 * X + (0.1 + X**2) * np.repeat(rng.normal(size=(2, 16)), 4, axis=1)
+    y[0, 1::2], rows = np.nan, rng.permutation(64)
+
+    def figures(y):
+        boot = jf.fit_curve("linear", X[rows], y, **options).bootstrap(4000, seed=0, kind=kind)
+        return boot.stderr["A"], boot.bias["A"]
+
+    (error, bias), plain = jax.jit(figures)(y[:, rows]), figures(y[:, rows])
+    assert_allclose(error, plain[0], 0.06)
+    assert_allclose((bias - plain[1]) / error, 0, atol=0.1)
 
 
 def test_a_traced_bootstrap_draws_the_individuals_of_a_table_of_counts():

@@ -11,6 +11,7 @@ from jaxfit.adapters.scipy.data import read_data
 from jaxfit.adapters.scipy.options import OPEN, Options, read_options
 from jaxfit.adapters.scipy.solve import Outcome, solve
 from jaxfit.report.text import failures
+from jaxfit.result.warning import warn
 from jaxfit.solver.status import Status
 
 # Callers match these two in their warning filters and handlers, so they are scipy's to the letter.
@@ -93,7 +94,7 @@ def _message(outcome: Outcome, options: Options) -> str:
 
 
 def _warn(outcome: Outcome, options: Options, pcov: np.ndarray) -> None:
-    """Give one warning for the fits that failed, and one for those without a covariance."""
+    """Give one warning each for failed fits, for missing covariances and for concerns."""
     messages, size = [], outcome.found.size
     if failed := np.count_nonzero(~outcome.found):
         where = f"for {failed:,} of {size:,} datasets, whose popt and pcov are NaN"
@@ -108,3 +109,5 @@ def _warn(outcome: Outcome, options: Options, pcov: np.ndarray) -> None:
         from scipy.optimize import OptimizeWarning  # Imported late, as it takes long.
 
         warnings.warn(message, OptimizeWarning, stacklevel=3)
+    if options.start is not None and (lines := outcome.fit._concerns):
+        warn("\n".join(lines), stacklevel=3)

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxfit.adapters.scipy.options import Options, floats
 from jaxfit.batch.settings import precision
+from jaxfit.curves.options import check_correlated
 from jaxfit.inputs.arrays import broadcasts_to
 from jaxfit.inputs.options import choose
 from jaxfit.result import Fit
@@ -167,17 +168,19 @@ def _is_own(f: Callable, x: Any, y: np.ndarray, options: Options) -> bool:
 def _with_sigma(data: Data, sigma: Any) -> Data:
     if sigma is None:
         return data
-    array, square = floats(sigma, "sigma"), (data.length,) * 2
+    array, square = floats(sigma, "sigma", None), (data.length,) * 2
     deviations = array.size == 1 or broadcasts_to(array.shape, data.y.shape)
     matrices = array.shape[-2:] == square and broadcasts_to(array.shape[:-2], data.shape)
     # With as many datasets as points, only the values can tell which is meant.
-    if matrices and (not deviations or (_is_symmetric(array) and np.ptp(array) > 0)):
-        return replace(data, covariance=array)
+    if matrices and (not deviations or (_is_symmetric(array) and array.min() < array.max())):
+        check_correlated(data.length)
+        return replace(data, covariance=floats(array, "sigma"))
     if not deviations:
         raise ValueError(
             f"sigma has shape {array.shape}, but must broadcast to ydata's {data.y.shape}, or be a "
             f"covariance of shape {square}"
         )
+    array = floats(array, "sigma")
     return replace(data, sigma=array.reshape(()) if array.size == 1 else array)
 
 

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from jaxfit.inputs.arrays import numbers
 from jaxfit.report.text import failures
 from jaxfit.result import Fit
-from jaxfit.result.warning import quietly
+from jaxfit.result.warning import quietly, warn
 
 
 class HoldsFit(BaseEstimator):
@@ -59,7 +59,10 @@ def fit_with(
     """Make a public call with the estimator's parameters as its keywords, all but some."""
     keywords = {k: v for k, v in estimator.get_params(deep=False).items() if k not in without}
     with quietly():
-        return call(*args, **keywords, **more, progress=False)
+        fit = call(*args, **keywords, **more, progress=False)
+    if lines := fit._concerns:
+        warn("\n".join(lines), stacklevel=3)
+    return fit
 
 
 def failure_of(fit: Fit, each: str = "") -> str | None:
