@@ -36,8 +36,8 @@ CRITERIA = ("aic", "aicc", "bic")
 class Comparison:
     """Candidates ranked for each dataset. Each array has the batch's axes, then the candidates'.
 
-    A fit that is unidentified or has no optimum is ranked by the likelihood that it reached, if
-    that cannot grow without end. Any other that is not ok has NaN for every figure.
+    A fit that is not ok keeps its status. It is ranked by the likelihood that it reached if that
+    cannot grow without end, and otherwise has NaN for every figure.
     """
 
     names: tuple[str, ...]
@@ -162,7 +162,7 @@ def _failures(failed: np.ndarray, unranked: np.ndarray) -> str:
         return f"{head}, and are not ranked."
     return (
         f"{head}. Those with a bounded likelihood ({kept:,}) are ranked by the value that they "
-        "reached, but their parameters are not all determined."
+        "reached, but their parameters are no estimates."
     )
 
 

@@ -135,6 +135,11 @@ def test_a_candidate_without_an_optimum_is_ranked_if_its_likelihood_is_bounded()
     squares = 3 * np.var(y[:3]) + 4 * np.var(y[4:])
     assert_allclose(ranked.loglik[1], -4 * (np.log(2 * np.pi * squares / 8) + 1), 1e-3)
 
+    ec50 = 10 ** RNG.uniform(-7.5, -5.8, (100, 1))
+    steep = 100 / (1 + (dose / ec50) ** 8) + RNG.normal(0, 3, (100, 8))
+    with pytest.warns(jf.FitWarning, match="are ranked"):
+        assert set(jf.compare(["constant", "dose_response"], dose, steep).best) == {"dose_response"}
+
 
 def test_an_unbounded_likelihood_does_not_win():
     with pytest.warns(jf.FitWarning, match="1 of 2 fits are not ok, and are not ranked"):

@@ -69,7 +69,10 @@ class MEstimate(Squares):
         curve = self.curve
         if "loss_scale" in data.extras:
             return
-        steps = self.root * resolution(curve.y, curve.used, self.count)
+        # A bootstrap's replicates are off the grid of their dataset, and are given its step.
+        given = data.extras.get("resolution")
+        self._step = resolution(curve.y, curve.used, self.count) if given is None else given[0]
+        steps = self.root * self._step
         steps = steps * reciprocal(curve.y) if setting.errors == "log" else steps
         self._steps = once(steps if curve.mixing is None else steps * jnp.diagonal(curve.mixing))
         """The residual that one step of rounded readings makes at each point, or zero."""
@@ -157,4 +160,6 @@ class MEstimate(Squares):
         found = self.report(
             params, 2 * level.value * self.size**2, rss, jnp.full_like(rss, jnp.nan)
         )
+        if "loss_scale" not in self.curve.data.extras:
+            found["resolution"] = self._step
         return found | self.weighting_bias(params, level) | {"loss_scale": level.scale * self.size}

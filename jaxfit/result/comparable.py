@@ -69,12 +69,12 @@ def check_comparable(fits: Mapping[str, Estimated]) -> None:
 
 
 def is_rankable(fit: Estimated) -> Any:
-    """For each dataset, whether the fit's likelihood is at its maximum or near a finite limit."""
+    """For each dataset, whether the likelihood is at its maximum or below a finite one."""
     status = fit._estimates.status
     # A descent through mere noise was given up wherever it had come to.
     reached = (status <= Status.UNIDENTIFIED) & ~fit._estimates.statistics["mere_noise"]
-    endless = status == Status.NO_OPTIMUM
-    return reached | (endless & _is_bounded(fit)) if endless.any() else reached
+    stopped = (status == Status.NO_OPTIMUM) | (status == Status.NOT_CONVERGED)
+    return reached | (stopped & _is_bounded(fit)) if stopped.any() else reached
 
 
 def _is_bounded(fit: Estimated) -> Any:

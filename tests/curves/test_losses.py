@@ -163,6 +163,12 @@ def test_rounded_readings_have_errors_that_cover(loss):
         assert_covers(jf.fit_curve("linear", X, y, loss=loss), truth)
 
 
+def test_the_bootstrap_of_rounded_readings_has_errors_of_the_same_size():
+    y = np.round(np.random.default_rng(5).normal(5.1, 0.45, (8, 64)))
+    fit = jf.fit_curve("linear", X, y, loss="huber")
+    assert_close(fit.bootstrap(500, seed=0).stderr, fit.stderr, 0.25)
+
+
 def test_exact_values_on_a_grid_are_not_taken_for_rounded_ones():
     y = 2.0 * np.arange(64) + 100 * (np.arange(64) % 9 == [[3], [5]])
     assert_close(jf.fit_curve("linear", X, y, loss="huber").params, {"A": 12.6, "B": 63}, 1e-10)
