@@ -102,6 +102,8 @@ class Source:
             self.constants_of(rows),
         )
         box = Box(extras.pop("lower"), extras.pop("upper")) if "lower" in extras else None
+        if "resolution" in self.estimates.statistics:
+            extras["resolution"] = self.estimates.statistics["resolution"][rows][:, None]
         start, fixed = (values[:, list(slots)] for slots in (layout.free, layout.fixed))
         parameters = Parameters(
             layout, start, box, fixed if layout.fixed else np.zeros(0), True, ()
