@@ -57,7 +57,8 @@ def test_starts_are_respected_unless_a_search_is_asked_for():
     y = peak(X, 2, -3, 0.4, 0) + peak(X, 4, 3, 0.4, 0) + peaks(2, noise=0.02) - peaks(noise=0)
     # One dataset has every start, and the other only a centre.
     start = {"a": [2, np.nan], "mu": -2.9, "s": [-0.5, np.nan], "c": [0, np.nan]}
-    fit = jf.fit_curve(PEAK, X, y, start=start)
+    with pytest.warns(jf.FitWarning, match="In 2 of 2 datasets.*most of a clear signal"):
+        fit = jf.fit_curve(PEAK, X, y, start=start)
     assert_allclose(fit.params["mu"], -3, atol=0.05)
     assert list(np.sign(fit.params["s"])) == [-1, 1]
     full = {"a": 2, "mu": -2.9, "s": 0.5, "c": 0}
