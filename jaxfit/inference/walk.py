@@ -228,8 +228,9 @@ def _advance(
     # The end is open if, far away, the profile has levelled off or cannot be followed any further.
     away = jnp.where(inside.distance > to_zero, inside.distance / first, 0)
     slight = 1e-3 * here.root * jnp.minimum(here.root, critical - here.root)
-    is_open = (away > _FAR) & (within & (here.slope * here.distance <= slight) | unbounded)
-    is_open |= crawls & ((away > 5) & (newton > 2 * here.distance) | (away > 0) & (here.root == 0))
+    level = within & ((here.slope * here.distance <= slight) | (here.root == 0))
+    is_open = (away > _FAR) & (level | unbounded)
+    is_open |= (away > 5) & crawls & (newton > 2 * here.distance)
     is_open |= (inside.distance > reach.farthest) | unbounded & (stride < 1e-3 * first)
     end = jnp.select(
         [arrived, vanishes, blocked, is_open],
