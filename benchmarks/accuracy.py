@@ -32,7 +32,7 @@ def fit_random(family, truths, size, rng):
 
 def coverage(fit, truths, among=True):
     shares = []
-    for truth, (lower, upper) in zip(truths, fit.confint().values(), strict=True):
+    for truth, (lower, upper) in zip(truths, fit.confint(method="wald").values(), strict=True):
         counted = among & ~np.isnan(lower)
         shares.append(
             f"{np.mean(((lower < truth) & (truth < upper))[counted]):.1%}" if counted.any() else "-"

@@ -44,7 +44,9 @@ def wald(count):
         reach = stats.t.ppf(0.975, len(X) - 3) * errors
         return np.stack([params - reach, params + reach], axis=-1)
 
-    return Cell(fit.confint, [Peer("NumPy, scipy's t", formula)], close(3, 2))
+    return Cell(
+        partial(fit.confint, method="wald"), [Peer("NumPy, scipy's t", formula)], close(3, 2)
+    )
 
 
 def predict(count):
@@ -71,7 +73,7 @@ def band(count):
         assert_allclose((upper - lower) / 2, reach, 0.02)
 
     peer = with_lmfit(lambda result: result.eval_uncertainty(x=NEW_X, sigma=0.95), y)
-    return Cell(partial(fit.confidence_band, NEW_X), [peer], check)
+    return Cell(partial(fit.confidence_band, NEW_X, method="wald"), [peer], check)
 
 
 def profile(count):

@@ -39,6 +39,9 @@ class Calibration(NamedTuple):
     critical root, and where the end lies in the normal model: so many standard errors along the
     quantity at a constant dispersion, and so many along the dispersion. The lower end is the upper
     end of the negated quantity."""
+    bias: Any
+    """Likewise, the shift of the root that the nuisance parameters cause in the normal model. A
+    regression, whose coefficients may be many, has its own put in place of this."""
     irregular: Any
     """The share by which a second degree of freedom raises the square of the critical root."""
 
@@ -70,14 +73,15 @@ def calibrate(source: Source, level: float) -> Calibration:
     table = np.zeros((len(found.status), 3, len(_NODES)))
     plain = critical_value(level, kind.degrees_of_freedom(found.statistics))
     table[:, :2, -1] = np.reshape(plain, (-1, 1))
+    bias = np.zeros((len(table), 4))
     if (powers := dispersion_powers(kind)) is not None:
-        table = _with_dispersion(_effective_size(source), powers, level)
+        table, bias = _with_dispersion(_effective_size(source), powers, level)
 
     at_edge = -2 * np.log1p(-level)
     certain = is_certain(found) & (kind.counts or not kind.curve)
     table[certain] = 0
     table[certain, :2, -1] = np.sqrt(at_edge)
-    return Calibration(table, ~certain * (at_edge / critical_value(level, None) ** 2 - 1))
+    return Calibration(table, bias, ~certain * (at_edge / critical_value(level, None) ** 2 - 1))
 
 
 def is_certain(found: Estimates) -> np.ndarray:
@@ -86,8 +90,10 @@ def is_certain(found: Estimates) -> np.ndarray:
     return (found.status != Status.OK) & ~(np.abs(found.statistics["loglik"]) > 1e-3)
 
 
-def _with_dispersion(count: np.ndarray, powers: tuple[float, ...], level: float) -> np.ndarray:
-    """The table for so many observations in each dataset."""
+def _with_dispersion(
+    count: np.ndarray, powers: tuple[float, ...], level: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The table and the bias, for so many observations in each dataset."""
     others = len(powers) - 1
     count = np.clip(np.nan_to_num(count), 1, _LARGEST)
     # Sizes that agree to three digits share their solution.
@@ -98,7 +104,8 @@ def _with_dispersion(count: np.ndarray, powers: tuple[float, ...], level: float)
     if not any(powers):
         # The probe cannot follow a dispersion that it does not know.
         solved[:, 1], solved[:, 2] = solved[:, 0], 0
-    return (solved @ np.linalg.inv(np.vander(_NODES)).T)[which]
+    bias = np.array([2, 0, others - 2, 0]) / np.sqrt(2 * sizes)
+    return (solved @ np.linalg.inv(np.vander(_NODES)).T)[which], bias[which]
 
 
 def _normal_model(n: np.ndarray, dof: np.ndarray, probability: float) -> np.ndarray:

@@ -60,7 +60,7 @@ def likelihood_ends(
         logs = target.positive and source.kind.sample is not None
         ends = method(source, logarithm(target) if logs else target, level, logs)
         with np.errstate(over="ignore"):
-            ends = np.exp(ends) if logs else ends
+            ends = np.exp(ends) if logs else ends + 0.0
     return source.unflatten(ends[..., 0]), source.unflatten(ends[..., 1])
 
 

@@ -19,9 +19,10 @@ from jaxfit.inference.walk import slopes
 from jaxfit.inputs.dataset import Dataset
 from jaxfit.inputs.parameters import Layout
 from jaxfit.solver.diagnosis import inverse_root
-from jaxfit.solver.linalg import reciprocal
+from jaxfit.solver.linalg import epsilon, reciprocal
 from jaxfit.solver.local import within
 from jaxfit.solver.newton import resolution
+from jaxfit.solver.problem import Problem
 
 # An end stands if the root of the profile there is within this share of the critical value.
 _STANDS = 0.03
@@ -52,81 +53,122 @@ class Probe:
     """Those of `calibration.dispersion_powers`."""
     sandwich: bool
     """Whether the covariance is not the inverse curvature, so that the profile must be rescaled."""
+    regressed: bool
+    """Whether the parameters are the coefficients of a smooth regression."""
 
     def __call__(
         self, data: Dataset, cov: Array, calibration: Calibration, inputs: dict, consts: tuple
     ) -> Probed:
         problem = self.description(data)
         problem.soften()
-        start, held = problem.enter(data.start), jnp.isnan(jnp.diagonal(cov))
-        base = problem.expand(start, None)
-        unit = problem.variance(start, base.level)
-        # The share of the rise at one standard error that may be rounding.
-        unseen = resolution(base, start) / unit
-        entering = jnp.nan_to_num(jax.jacfwd(problem.enter)(data.start), posinf=0, neginf=0)
-        metric = cov = entering @ jnp.nan_to_num(cov) @ entering.T
-        if self.sandwich:
-            root = inverse_root(base.curvature, ~held)[0]
-            metric = unit * root @ root.T
-        # A parameter on a bound has no error, but it leaves the bound by about this much.
-        leeway = unit * reciprocal(base.norms**2 + base.gradient**2 / unit)
-        metric += jnp.diag(jnp.where(held, leeway, 0))
-
-        def normalised(function: Callable, params: Array = start) -> Array:
-            """The gradient of a function, in units of its own standard error."""
-            found = slopes(problem, function, params)
-            found *= reciprocal(jnp.abs(found).max())
-            return found * reciprocal(jnp.sqrt(found @ metric @ found))
+        optimum = _Optimum(problem, data.start, cov, self.sandwich)
 
         def log_dispersion(params: Array) -> Array:
             pairs = zip(self.powers or (), problem.leave(params), strict=False)
-            return sum((power * jnp.log(value) for power, value in pairs if power), 0 * unit)
+            return sum(
+                (power * jnp.log(value) for power, value in pairs if power), 0 * optimum.unit
+            )
 
-        widening = metric @ normalised(log_dispersion)
-        with_support_end = metric @ normalised(lambda params: problem.support_end(params)[0])
-        irregular = jnp.nan_to_num(problem.support_end(start)[1]) * calibration.irregular
+        widening = optimum.direction(log_dispersion)
+        with_support_end = optimum.direction(lambda params: problem.support_end(params)[0])
+        irregular = jnp.nan_to_num(problem.support_end(optimum.params)[1]) * calibration.irregular
 
         def one_number(inputs: dict) -> Probed:
             def function(params: Array) -> Array:
                 values = self.layout.merge(problem.leave(params), data.fixed)
                 return self.function(values, inputs, consts)
 
-            own, normal = slopes(problem, function, start), normalised(function)
-            error = jnp.where((held & (own != 0)).any(), jnp.nan, jnp.sqrt(own @ cov @ own))
-            correlation = jnp.clip(normal @ widening, -1, 1)
+            normal, error = optimum.normal(function, optimum.params), optimum.error(function)
+            direction, correlation = optimum.metric @ normal, jnp.clip(normal @ widening, -1, 1)
             # The estimate of an end errs to one side, so its effect is of first order in this.
             tie = jnp.abs(normal @ with_support_end)
-            factor = jnp.sqrt(1 + irregular * tie * (2 - tie))
+            factor, shift = jnp.sqrt(1 + irregular * tie * (2 - tie)), 0 * tie
             if self.sandwich:
-                factor *= jnp.where(error > 0, jnp.sqrt(normal @ cov @ normal), 1)
+                factor *= jnp.where(error > 0, jnp.sqrt(normal @ optimum.cov @ normal), 1)
+            if self.regressed:
+                in_normal_model = jnp.polyval(calibration.bias, correlation)
+                shift = jnp.nan_to_num(optimum.nuisance_bias(direction) - in_normal_model)
 
             def one_end(side: Array) -> Probed:
-                critical, along, wider = factor * jnp.polyval(
-                    calibration.table.T, side * correlation
-                )
-                point = start + side * along * (metric @ normal - correlation * widening)
-                point += wider * widening
-                local = problem.expand(point, None)
+                table = calibration.table.T
+                critical, along, wider = factor * jnp.polyval(table, side * correlation)
+                move = side * along * (direction - correlation * widening) + wider * widening
+                critical += side * shift
+                end = optimum.checked_end(function, move + shift * direction, side, critical)
+                # What depends on fixed parameters alone has no width.
+                return Probed(jnp.where(error == 0, function(optimum.params), end), critical, error)
 
-                # The gradient is a pull along the number, and a rest that a refit would remove.
-                gradient, onward = local.gradient / unit, metric @ normalised(function, point)
-                pull = gradient @ onward
-                relaxation = pull * onward - metric @ gradient
-                slack = -gradient @ relaxation
-                rise = 2 * (local.level.value - base.level.value) / unit
-                root = jnp.sign(critical) * jnp.sqrt(rise - slack)
-                gap = jnp.abs(critical - root)
-
-                blind = ~(unseen < _STANDS * critical**2)
-                stands = blind | (gap < _STANDS * jnp.abs(critical))
-                step = relaxation + onward * (critical - root) * root / pull
-                end = jnp.where(stands, point, point + step)
-                near = (stands | (gap < _ROOT_GAP)) & (slack < _NUISANCE_GAP)
-                near = blind | near & (side * pull * critical > 0)
-                near &= ~held.any() & within(point, problem.box) & within(end, problem.box)
-                near &= jnp.logical_not(problem.unbounded(point))
-                return Probed(jnp.where(near, function(end), jnp.nan), critical, error)
-
-            return lax.map(one_end, jnp.array([-1, 1], start.dtype))
+            return lax.map(one_end, jnp.array([-1, 1], cov.dtype))
 
         return lax.map(one_number, inputs)
+
+
+class _Optimum:
+    """The quadratic model of one fit, in the solver's parameters."""
+
+    def __init__(self, problem: Problem, values: Array, cov: Array, sandwich: bool) -> None:
+        self.problem, self.params = problem, problem.enter(values)
+        self.held = jnp.isnan(jnp.diagonal(cov))
+        self.base = base = problem.expand(self.params, None)
+        self.unit = problem.variance(self.params, base.level)
+        entering = jnp.nan_to_num(jax.jacfwd(problem.enter)(values), posinf=0, neginf=0)
+        metric = self.cov = entering @ jnp.nan_to_num(cov) @ entering.T
+        if sandwich:
+            root = inverse_root(base.curvature, ~self.held)[0]
+            metric = self.unit * root @ root.T
+        # A parameter on a bound has no error, but it leaves the bound by about this much.
+        leeway = self.unit * reciprocal(base.norms**2 + base.gradient**2 / self.unit)
+        self.metric = metric + jnp.diag(jnp.where(self.held, leeway, 0))
+        """The inverse curvature, in units of the covariance."""
+
+    def normal(self, function: Callable, params: Array) -> Array:
+        """The gradient of a function over its standard error."""
+        found = slopes(self.problem, function, params)
+        found *= reciprocal(jnp.abs(found).max())
+        return found * reciprocal(jnp.sqrt(found @ self.metric @ found))
+
+    def direction(self, function: Callable) -> Array:
+        """The move that raises a function by its standard error, at the least cost."""
+        return self.metric @ self.normal(function, self.params)
+
+    def error(self, function: Callable) -> Array:
+        """The standard error of a function, or NaN if it depends on a parameter that has none."""
+        found = slopes(self.problem, function, self.params)
+        size = jnp.abs(found).max()
+        found *= reciprocal(size)
+        error = size * jnp.sqrt(found @ self.cov @ found)
+        return jnp.where((self.held & (found != 0)).any(), jnp.nan, error)
+
+    def nuisance_bias(self, direction: Array) -> Array:
+        """How far Cox and Reid's adjustment moves the profile's maximum along a `direction`.
+
+        That is minus half the slope of the log determinant of the other parameters' information.
+        """
+        step = epsilon(direction.dtype) ** (1 / 3)
+        points = self.params + step * jnp.stack([-direction, direction])
+        before, after = lax.map(lambda point: self.problem.expand(point, None).curvature, points)
+        others = self.metric - jnp.outer(direction, direction)
+        bias = (others * (before - after)).sum() / (4 * step)
+        return jnp.where(self.held.any(), jnp.nan, bias)
+
+    def checked_end(self, function: Callable, move: Array, side: Array, critical: Array) -> Array:
+        """The value of a function at an end that should lie a `move` away, or NaN if it is not."""
+        problem, point = self.problem, self.params + move
+        local = problem.expand(point, None)
+        # The gradient is a pull along the function, and a rest that a refit would remove.
+        gradient, onward = local.gradient / self.unit, self.metric @ self.normal(function, point)
+        pull = gradient @ onward
+        relaxation = pull * onward - self.metric @ gradient
+        slack = -gradient @ relaxation
+        rise = 2 * (local.level.value - self.base.level.value) / self.unit
+        root = jnp.sign(critical) * jnp.sqrt(rise - slack)
+        gap = jnp.abs(critical - root)
+
+        # Where the rise is mostly rounding, as for data without noise, no profile can do better.
+        unseen = ~(resolution(self.base, self.params) < _STANDS * critical**2 * self.unit)
+        stands = unseen | (gap < _STANDS * jnp.abs(critical))
+        end = point + jnp.where(stands, 0, relaxation + onward * (critical - root) * root / pull)
+        near = (stands | (gap < _ROOT_GAP)) & (slack < _NUISANCE_GAP) & (side * pull * critical > 0)
+        allowed = ~self.held.any() & within(point, problem.box) & within(end, problem.box)
+        allowed &= jnp.logical_not(problem.unbounded(point))
+        return jnp.where((near | unseen) & allowed, function(end), jnp.nan)

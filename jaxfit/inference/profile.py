@@ -43,11 +43,15 @@ def calibrated_ends(source: Source, target: Target, level: float, logs: Any) -> 
     """Likewise at calibrated critical values, with a walk only where normal theory is off."""
     kind, found, free = source.kind, source.estimates, list(source.kind.layout.free)
     powers, sandwich = dispersion_powers(kind), bool(kind.noise and kind.noise.stderr == "sandwich")
+    setting = kind.sample and kind.sample.setting
+    regressed = bool(setting and setting.structure.regressed and not setting.has_corners)
     arguments = found.cov[:, free][:, :, free], calibrate(source, level), _inputs(source, target)
     probed = _each_row(
         source,
         np.arange(len(found.status)),
-        lambda job: Probe(job.description, kind.layout, target.function, powers, sandwich),
+        lambda job: Probe(
+            job.description, kind.layout, target.function, powers, sandwich, regressed
+        ),
         arguments,
         target.consts,
         effort=1,

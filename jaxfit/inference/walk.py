@@ -140,7 +140,7 @@ class ProfileEnd:
         walk = lax.while_loop(lambda w: jnp.isnan(w.end) & (w.steps < reach.steps), step, walk)
         # The last try settles for a point that is known to lie beyond the end.
         settles = self.careful & jnp.isnan(walk.end) & jnp.isfinite(walk.outside)
-        return reach.side * (estimate + jnp.where(settles, walk.outside, walk.end)) + 0
+        return reach.side * (estimate + jnp.where(settles, walk.outside, walk.end))
 
 
 def slopes(problem: Problem, function: Callable, params: Array) -> Array:

@@ -120,6 +120,11 @@ class Subject:
         """That of a single fit, whatever its status."""
         return float(self.fit._estimates.values[self.fit.names.index(name)])
 
+    @property
+    def usual_method(self) -> str:
+        """That of `confint`, but without its warning for an estimator that has no intervals."""
+        return "wald" if self.kind.sample and not self.kind.is_likelihood else "auto"
+
     def ends(self, level: float, method: str) -> np.ndarray:
         """The lower and upper ends of the intervals, with the parameters on the last axis."""
         return np.array(self.fit._ends(None, level, method))

@@ -137,7 +137,7 @@ def test_wald_intervals_cover():
     rng = np.random.default_rng(0)
     values, ends = 10 * rng.weibull(1.5, (2, 2000, 64))
     fit = jf.fit_distribution("weibull", np.minimum(values, ends), right_censored=values > ends)
-    for truth, (lower, upper) in zip((10, 1.5), fit.confint().values(), strict=True):
+    for truth, (lower, upper) in zip((10, 1.5), fit.confint(method="wald").values(), strict=True):
         assert 0.925 < np.mean((lower < truth) & (truth < upper)) < 0.97
 
 

@@ -49,7 +49,7 @@ def test_reference(case):
     atol = 1e-6 if "outcome" in expect else 1e-9 * (case["name"] == "pearson3_zero_skew")
     assert_close(fit.params, expect.get("params", {}), 1e-7, atol)
     assert_close(fit.stderr, expect.get("stderr", {}), 1e-5)
-    assert_close(fit.confint(), expect.get("wald_log95", {}))
+    assert_close(fit.confint(method="wald"), expect.get("wald_log95", {}))
     for name in fit.names:
         lacks = "method" in case or not fit.ok or name in expect.get("no_stderr", ())
         assert np.isnan(fit.stderr[name]) == lacks

@@ -242,7 +242,9 @@ def test_trials_by_observation_or_fixed():
         [fit.loglik, *fit.cdf(k)], [stats.binom.logpmf(k, n, p).sum(), *stats.binom.cdf(k, n, p)]
     )
     reach = stats.norm.ppf(0.975) / np.sqrt(30 * p * (1 - p))
-    assert_allclose(fit.confint()["p"], 1 / (1 + (1 - p) / p * np.exp([reach, -reach])))
+    assert_allclose(
+        fit.confint(method="wald")["p"], 1 / (1 + (1 - p) / p * np.exp([reach, -reach]))
+    )
     assert jf.fit_distribution("binomial", k, fixed={"n": 12}).params == {"n": 12, "p": 0.25}
 
 

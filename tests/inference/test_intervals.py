@@ -15,7 +15,7 @@ LINES = 1 + 2 * X + RNG.normal(size=(3, 64))
 
 def test_for_a_line_every_method_is_exact():
     fit, at = jf.fit_curve("a + b*x", X, LINES), np.array([0, 7.0])
-    profile, wald = fit.confint(0.9, "profile"), fit.confint(0.9)
+    profile, wald = fit.confint(0.9, "profile"), fit.confint(0.9, "wald")
     assert_allclose(list(profile.values()), list(wald.values()), 1e-8)
 
     spread, t = np.sqrt(fit.rss / 62)[:, None], stats.t.ppf(0.975, 62)
@@ -67,8 +67,8 @@ def test_a_b_life_by_profile_and_by_the_delta_method():
 
     life = fit.b_life(10, method="profile")
     assert_allclose([drop(life.lower[0]), drop(life.upper[0])], stats.chi2.ppf(0.95, 1), 1e-6)
-    logs = fit.confint(of=lambda p: np.log(p["scale"]) + np.log(w) / p["shape"])
-    assert_allclose(fit.b_life(10), [life.estimate, *np.exp(logs)], 1e-10)
+    logs = fit.confint(of=lambda p: np.log(p["scale"]) + np.log(w) / p["shape"], method="wald")
+    assert_allclose(fit.b_life(10, method="wald"), [life.estimate, *np.exp(logs)], 1e-10)
     assert_allclose(fit.return_level([2, 100]).estimate, fit.quantile([0.5, 0.99]))
 
 

@@ -144,7 +144,9 @@ def test_second_derivatives_of_a_batch_and_the_first_of_its_intervals_beside_a_f
 
     bend = jax.jit(jax.hessian(lambda w: jnp.nansum(fit(w).params["a"])))(np.ones(1))
     assert_allclose(bend, 2 * X @ LINE / (X @ X))
-    assert_allclose(jax.jit(jax.grad(ends))(np.ones(1)), -fit(np.ones(1)).confint()["a"][1][0])
+    assert_allclose(
+        jax.jit(jax.grad(ends))(np.ones(1)), -fit(np.ones(1)).confint(method="wald")["a"][1][0]
+    )
 
 
 def test_a_polynomial_in_years_is_differentiated_to_full_precision():

@@ -33,7 +33,9 @@ def test_jit_of_vmap_gives_what_a_plain_call_gives():
     assert list(traced.status) == list(plain.status)
     assert_same_fit(traced[::4], plain[::4])
     assert_allclose(np.asarray(curves), plain.predict(X[:3]))
-    assert_allclose(np.asarray(interval)[:, ::4], np.array(plain.confint()["a"])[:, ::4])
+    assert_allclose(
+        np.asarray(interval)[:, ::4], np.array(plain.confint(method="wald")["a"])[:, ::4]
+    )
 
 
 def test_a_batch_of_samples_under_jit_follows_the_callers_float32():
@@ -103,7 +105,7 @@ def test_a_bootstrap_from_a_traced_key_agrees_with_a_plain_one():
     plain = resample(y, 0)
     assert traced.params["A"].shape == (2, 4000)
     assert_close(traced.stderr, plain.stderr, 0.05)
-    for name, ends in plain.confint().items():
+    for name, ends in plain.confint(method="wald").items():
         assert (np.abs(np.array(traced.confint()[name]) - ends) < 0.25 * plain.stderr[name]).all()
 
 

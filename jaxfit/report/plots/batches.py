@@ -26,8 +26,9 @@ def parameter_map(
     names, cells = subject.parameters(parameters), _grid(subject)
     scales = cells.scales
     errors = choose("show", show, ("params", "stderr")) == "stderr"
+    if bars := len(scales) == 1 and not errors and cells.rows.size <= _MOST_BARS:
+        ends = subject.ends(0.95, subject.usual_method).reshape(2, cells.rows.size, -1)
     if len(scales) == 1:
-        ends = subject.ends(0.95, "wald").reshape(2, cells.rows.size, -1)
         axes, each = panels(ax, len(names), 1, (6, 1.6), sharex=True)
     else:
         axes, each = panels(ax, len(names), size=(3.6, 2.8))
@@ -40,7 +41,7 @@ def parameter_map(
             continue
         pen, x = Pen(one), _mark(one.xaxis, scales[0])
         pen.points(x, values, None, "estimates")
-        if not errors and len(x) <= _MOST_BARS:
+        if bars:
             own = np.where(np.isnan(values), np.nan, ends[..., subject.fit.names.index(name)])
             one.vlines(x, *own, linewidth=1, **pen.role("interval"))
         one.set_ylabel(title)

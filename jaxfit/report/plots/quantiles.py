@@ -82,7 +82,7 @@ def return_level(
         raise ValueError(f"longest must be a period greater than 2, not {longest!r}")
     # The curve bends sharply as the period nears one.
     periods = 1 + np.geomspace(np.nanmin([*p, 0.1]), longest - 1, _GRID // 2)
-    found = subject.fit.return_level(periods, level, method)
+    found = subject.fit.return_level(periods, level, method or subject.usual_method)
     ax.set_xscale("log")
     pen.points(1 / (1 - p), x)
     pen.line(periods, found.estimate)
