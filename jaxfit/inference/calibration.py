@@ -40,8 +40,7 @@ class Calibration(NamedTuple):
     quantity at a constant dispersion, and so many along the dispersion. The lower end is the upper
     end of the negated quantity."""
     bias: Any
-    """Likewise, the shift of the root that the nuisance parameters cause in the normal model. A
-    regression, whose coefficients may be many, has its own put in place of this."""
+    """Likewise, the shift of the root that the nuisance parameters cause in the normal model."""
     irregular: Any
     """The share by which a second degree of freedom raises the square of the critical root."""
 
@@ -65,6 +64,19 @@ def dispersion_powers(kind: Kind) -> tuple[float, ...] | None:
         return powers
     parts = (structure.parts[family.names.index(name)] for name in family.dispersion)
     return unknown if any(part.link for part in parts) else None
+
+
+def has_own_bias(kind: Kind) -> bool:
+    """Whether to put the model's own shift by the nuisance parameters in place of the normal's.
+
+    It grows with the number of coefficients. Cox and Reid's formula gives it for those that place
+    or scale a smooth density, and has the wrong sign for those of counts.
+    """
+    if kind.sample is None:
+        return False
+    setting = kind.sample.setting
+    smooth = not (setting.structure.family.values.discrete or setting.has_corners)
+    return setting.structure.regressed and smooth
 
 
 def calibrate(source: Source, level: float) -> Calibration:

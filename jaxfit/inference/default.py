@@ -1,6 +1,7 @@
 """The default intervals: the calibrated profile, or Wald's where that is exact or all there is."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +11,9 @@ from jaxfit.curves.structure import structure_of
 from jaxfit.distributions.observations import Points, given_ends
 from jaxfit.distributions.written import is_wide
 from jaxfit.inference.intervals import likelihood_ends, wald_ends
-from jaxfit.inference.profile import calibrated_ends
+from jaxfit.inference.profile import calibrated_ends, probe
 from jaxfit.inference.source import Source
-from jaxfit.inference.targets import Target
+from jaxfit.inference.targets import Target, linked_parameters
 from jaxfit.inputs.arrays import namespace
 from jaxfit.inputs.dataset import present
 from jaxfit.inputs.mapping import map_datasets
@@ -43,8 +44,21 @@ def default_ends(source: Source, target: Target | None, level: float) -> Ends:
         # A robust objective can be compared only at one scale.
         scale = source.estimates.statistics["loss_scale"][:, None]
         source = replace(source, constants=source.constants | {"loss_scale": scale})
-    lower, upper = likelihood_ends(source, target, level, calibrated_ends)
+    if target and target.is_curve:
+        return _band(source, target, level)
+    every = partial(calibrated_ends, rows=np.ones(source.datasets.count, bool))
+    lower, upper = likelihood_ends(source, target, level, every)
     return Ends(lower, upper if target else _below_the_sample(source, upper))
+
+
+def _band(source: Source, curve: Target, level: float) -> Ends:
+    """A curve has many points, so one check of its parameters says whether Wald's band will do."""
+    layout, every = source.kind.layout, np.ones(source.datasets.count, bool)
+    parameters = linked_parameters(["identity"] * len(layout.names), layout.free)
+    off = np.isnan(probe(source, parameters, level, every).end).any(axis=(1, 2))
+    profile = likelihood_ends(source, curve, level, partial(calibrated_ends, rows=off))
+    pairs = zip(profile, _wald(source, curve, level), strict=True)
+    return Ends(*(np.where(source.unflatten(off)[..., None], *pair) for pair in pairs))
 
 
 def _wald_serves(source: Source, target: Target | None) -> bool:

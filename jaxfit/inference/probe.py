@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from jaxfit.batch.job import Description
 from jaxfit.inference.calibration import Calibration
-from jaxfit.inference.walk import slopes
+from jaxfit.inference.walk import linearised
 from jaxfit.inputs.dataset import Dataset
 from jaxfit.inputs.parameters import Layout
 from jaxfit.solver.diagnosis import inverse_root
@@ -53,8 +53,8 @@ class Probe:
     """Those of `calibration.dispersion_powers`."""
     sandwich: bool
     """Whether the covariance is not the inverse curvature, so that the profile must be rescaled."""
-    regressed: bool
-    """Whether the parameters are the coefficients of a smooth regression."""
+    own_bias: bool
+    """That of `calibration.has_own_bias`."""
 
     def __call__(
         self, data: Dataset, cov: Array, calibration: Calibration, inputs: dict, consts: tuple
@@ -69,8 +69,10 @@ class Probe:
                 (power * jnp.log(value) for power, value in pairs if power), 0 * optimum.unit
             )
 
-        widening = optimum.direction(log_dispersion)
-        with_support_end = optimum.direction(lambda params: problem.support_end(params)[0])
+        widening = optimum.direction(log_dispersion, optimum.params)
+        with_support_end = optimum.direction(
+            lambda params: problem.support_end(params)[0], optimum.params
+        )
         irregular = jnp.nan_to_num(problem.support_end(optimum.params)[1]) * calibration.irregular
 
         def one_number(inputs: dict) -> Probed:
@@ -78,14 +80,15 @@ class Probe:
                 values = self.layout.merge(problem.leave(params), data.fixed)
                 return self.function(values, inputs, consts)
 
-            normal, error = optimum.normal(function, optimum.params), optimum.error(function)
+            estimate, slopes = linearised(problem, function, optimum.params)
+            normal, error = optimum.normal(slopes), optimum.error(slopes)
             direction, correlation = optimum.metric @ normal, jnp.clip(normal @ widening, -1, 1)
             # The estimate of an end errs to one side, so its effect is of first order in this.
             tie = jnp.abs(normal @ with_support_end)
             factor, shift = jnp.sqrt(1 + irregular * tie * (2 - tie)), 0 * tie
             if self.sandwich:
                 factor *= jnp.where(error > 0, jnp.sqrt(normal @ optimum.cov @ normal), 1)
-            if self.regressed:
+            if self.own_bias:
                 in_normal_model = jnp.polyval(calibration.bias, correlation)
                 shift = jnp.nan_to_num(optimum.nuisance_bias(direction) - in_normal_model)
 
@@ -96,7 +99,7 @@ class Probe:
                 critical += side * shift
                 end = optimum.checked_end(function, move + shift * direction, side, critical)
                 # What depends on fixed parameters alone has no width.
-                return Probed(jnp.where(error == 0, function(optimum.params), end), critical, error)
+                return Probed(jnp.where(error == 0, estimate, end), critical, error)
 
             return lax.map(one_end, jnp.array([-1, 1], cov.dtype))
 
@@ -121,23 +124,21 @@ class _Optimum:
         self.metric = metric + jnp.diag(jnp.where(self.held, leeway, 0))
         """The inverse curvature, in units of the covariance."""
 
-    def normal(self, function: Callable, params: Array) -> Array:
+    def normal(self, slopes: Array) -> Array:
         """The gradient of a function over its standard error."""
-        found = slopes(self.problem, function, params)
-        found *= reciprocal(jnp.abs(found).max())
-        return found * reciprocal(jnp.sqrt(found @ self.metric @ found))
+        slopes *= reciprocal(jnp.abs(slopes).max())
+        return slopes * reciprocal(jnp.sqrt(slopes @ self.metric @ slopes))
 
-    def direction(self, function: Callable) -> Array:
+    def direction(self, function: Callable, params: Array) -> Array:
         """The move that raises a function by its standard error, at the least cost."""
-        return self.metric @ self.normal(function, self.params)
+        return self.metric @ self.normal(linearised(self.problem, function, params)[1])
 
-    def error(self, function: Callable) -> Array:
+    def error(self, slopes: Array) -> Array:
         """The standard error of a function, or NaN if it depends on a parameter that has none."""
-        found = slopes(self.problem, function, self.params)
-        size = jnp.abs(found).max()
-        found *= reciprocal(size)
-        error = size * jnp.sqrt(found @ self.cov @ found)
-        return jnp.where((self.held & (found != 0)).any(), jnp.nan, error)
+        size = jnp.abs(slopes).max()
+        slopes *= reciprocal(size)
+        error = size * jnp.sqrt(slopes @ self.cov @ slopes)
+        return jnp.where((self.held & (slopes != 0)).any(), jnp.nan, error)
 
     def nuisance_bias(self, direction: Array) -> Array:
         """How far Cox and Reid's adjustment moves the profile's maximum along a `direction`.
@@ -156,7 +157,7 @@ class _Optimum:
         problem, point = self.problem, self.params + move
         local = problem.expand(point, None)
         # The gradient is a pull along the function, and a rest that a refit would remove.
-        gradient, onward = local.gradient / self.unit, self.metric @ self.normal(function, point)
+        gradient, onward = local.gradient / self.unit, self.direction(function, point)
         pull = gradient @ onward
         relaxation = pull * onward - self.metric @ gradient
         slack = -gradient @ relaxation

@@ -11,7 +11,7 @@ from jaxfit.batch.job import Job
 from jaxfit.batch.rows import Rows
 from jaxfit.batch.runner import map_rows
 from jaxfit.batch.settings import precision
-from jaxfit.inference.calibration import calibrate, dispersion_powers, is_certain
+from jaxfit.inference.calibration import calibrate, dispersion_powers, has_own_bias, is_certain
 from jaxfit.inference.probe import Probe, Probed
 from jaxfit.inference.source import BLOCK, Source
 from jaxfit.inference.targets import Target
@@ -35,31 +35,48 @@ def profile_ends(source: Source, target: Target, level: float, logs: Any) -> np.
     critical = critical_value(level, source.kind.degrees_of_freedom(found.statistics))
     values, cov = map(source.unflatten, (found.values, found.cov))
     errors = target.errors(values, cov).reshape(count, target.size, 1)
+    errors = np.where(source.found[:, None, None], errors, np.nan)
     ends = np.full((count, target.size, 2), np.nan, source.dtype)
     return _walk(source, target, Probed(ends, np.reshape(critical, (-1, 1, 1)), errors), logs)
 
 
-def calibrated_ends(source: Source, target: Target, level: float, logs: Any) -> np.ndarray:
-    """Likewise at calibrated critical values, with a walk only where normal theory is off."""
+def calibrated_ends(
+    source: Source, target: Target, level: float, logs: Any, rows: np.ndarray
+) -> np.ndarray:
+    """Likewise for the marked `rows`, at calibrated critical values. The others' ends are NaN.
+
+    An end is walked only where normal theory is off.
+    """
+    probed, rows = probe(source, target, level, rows), rows[:, None, None]
+    # What the data leave undetermined has no interval to look for.
+    unidentified = (source.estimates.status == Status.UNIDENTIFIED)[:, None, None]
+    return _walk(source, target, probed, logs, rows & ~(unidentified & np.isnan(probed.error)))
+
+
+def probe(source: Source, target: Target, level: float, rows: np.ndarray) -> Probed:
+    """The ends that need no walk, and the critical values of all, for the marked `rows`."""
     kind, found, free = source.kind, source.estimates, list(source.kind.layout.free)
     powers, sandwich = dispersion_powers(kind), bool(kind.noise and kind.noise.stderr == "sandwich")
-    setting = kind.sample and kind.sample.setting
-    regressed = bool(setting and setting.structure.regressed and not setting.has_corners)
-    arguments = found.cov[:, free][:, :, free], calibrate(source, level), _inputs(source, target)
-    probed = _each_row(
-        source,
-        np.arange(len(found.status)),
-        lambda job: Probe(
-            job.description, kind.layout, target.function, powers, sandwich, regressed
-        ),
-        arguments,
-        target.consts,
-        effort=1,
-    )
-    probed.end[~source.found] = np.nan
-    # What the data leave undetermined has no interval to look for.
-    undetermined = (found.status == Status.UNIDENTIFIED)[:, None, None] & np.isnan(probed.error)
-    return _walk(source, target, probed, logs, ~undetermined)
+    calibration, shape = calibrate(source, level), (len(rows), target.size, 2)
+    probed = Probed(*(np.full(shape, np.nan, source.dtype) for _ in Probed._fields))
+    probed.critical[:] = calibration.table[:, 0, -1, None, None]
+    if len(chosen := np.flatnonzero(rows & source.found)):
+        parts = _each_row(
+            source,
+            chosen,
+            lambda job: Probe(
+                job.description, kind.layout, target.function, powers, sandwich, has_own_bias(kind)
+            ),
+            jax.tree.map(
+                lambda array: array[chosen],
+                (found.cov[:, free][:, :, free], calibration, _inputs(source, target)),
+            ),
+            target.consts,
+            effort=1,
+        )
+        for whole, part in zip(probed, parts, strict=True):
+            whole[chosen] = part
+    return probed
 
 
 def _walk(
@@ -68,7 +85,6 @@ def _walk(
     """The `known` ends, with those walked that are NaN and `wanted`."""
     ends, layout = known.end, source.kind.layout
     side = np.array([-1, 1]) * np.where(known.critical < 0, -1, 1)
-    errors = np.where(source.found[:, None, None], known.error, np.nan)
     farthest = np.where(logs, _FAR_LOG, np.inf)[..., None]
     inputs = {name: array[..., None] for name, array in _inputs(source, target).items()}
 
@@ -76,7 +92,7 @@ def _walk(
         index = np.nonzero(rows[:, None, None] & wanted & np.isnan(ends))
         if not len(index[0]):
             return
-        reach = Reach(side, np.abs(known.critical), errors, farthest, steps)
+        reach = Reach(side, np.abs(known.critical), known.error, farthest, steps)
         ends[index] = _each_row(
             source,
             index[0],

@@ -97,11 +97,9 @@ class ProfileEnd:
             return reach.side * self.function(values, inputs, consts)
 
         start = problem.enter(data.start) if self.attained else _near_supremum(problem)
-        base, estimate = expand(start, None), function(start)
+        base, (estimate, slopes) = expand(start, None), linearised(problem, function, start)
         unit = problem.variance(start, base.level)
-        own = jnp.sqrt(
-            unit * jnp.square(slopes(problem, function, start) * reciprocal(base.norms)).sum()
-        )
+        own = jnp.sqrt(unit * jnp.square(slopes * reciprocal(base.norms)).sum())
         first = jnp.where(
             reach.error > 0, reach.error, jnp.where(own > 0, own, jnp.abs(estimate) + 1)
         )
@@ -116,9 +114,10 @@ class ProfileEnd:
             anchor = walk.wanted + origin.slope / firm / firm
 
             def pulled(params: Array, scale: Array | None) -> Any:
-                stretch = firm * (function(params) - estimate - anchor)
-                pull = firm * slopes(problem, function, params)
-                return expand(params, scale).pulled(jnp.sqrt(unit) * stretch, jnp.sqrt(unit) * pull)
+                value, slopes = linearised(problem, function, params)
+                spring = firm * jnp.sqrt(unit)
+                stretch = value - estimate - anchor
+                return expand(params, scale).pulled(spring * stretch, spring * slopes)
 
             end = minimize(pulled, origin.params, problem.box, _ITERATIONS)
             distance = function(end.params) - estimate
@@ -143,15 +142,18 @@ class ProfileEnd:
         return reach.side * (estimate + jnp.where(settles, walk.outside, walk.end))
 
 
-def slopes(problem: Problem, function: Callable, params: Array) -> Array:
-    """The gradient of a function of the solver's parameters, taken just inside any bounds.
+def linearised(problem: Problem, function: Callable, params: Array) -> tuple[Array, Array]:
+    """The value and the gradient of a function of the solver's parameters, from just inside bounds.
 
     On a bound a parameter is a constant, and on a limit such as df = infinity a slope is 0 * inf.
     """
-    nudge = 4 * epsilon(params.dtype) * jnp.abs(params) + jnp.finfo(params.dtype).tiny ** 0.25
+    inner = params
     if problem.box is not None:
-        nudge = jnp.where(params >= problem.box.upper, -nudge, nudge)
-    return jnp.nan_to_num(jax.jacfwd(function)(params + nudge), posinf=0, neginf=0)
+        nudge = 4 * epsilon(params.dtype) * jnp.abs(params) + jnp.finfo(params.dtype).tiny ** 0.25
+        inner += nudge * (params <= problem.box.lower) - nudge * (params >= problem.box.upper)
+    slopes, value = jax.jacfwd(lambda params: (function(params),) * 2, has_aux=True)(inner)
+    slopes = jnp.nan_to_num(slopes, posinf=0, neginf=0)
+    return value + jnp.where(inner == params, 0, slopes * (params - inner)).sum(), slopes
 
 
 def _near_supremum(problem: Problem) -> Array:
@@ -193,14 +195,17 @@ def _advance(
     eps, critical = epsilon(first.dtype), reach.critical
     # A point that has not come to rest still shows that the profile is no higher.
     within = here.root < critical
-    known = (within | (at_rest & jnp.isfinite(here.root))) & jnp.logical_not(unbounded)
+    onward = here.distance >= (1 - eps**0.6) * walk.inside.distance
+    known = jnp.where(within, onward, at_rest & jnp.isfinite(here.root)) & jnp.logical_not(
+        unbounded
+    )
     within &= known
-    inside = _choose(within & (here.distance >= walk.inside.distance), here, walk.inside)
+    inside = _choose(within, here, walk.inside)
     outside = jnp.where(known & ~within, jnp.minimum(walk.outside, here.distance), walk.outside)
 
     tried = jnp.abs(walk.wanted - walk.origin.distance)
     growth = jnp.where(tried < 0.99 * walk.stride, _GROWTH, walk.growth**1.4)
-    growth = jnp.where(known, jnp.minimum(growth, 1e6), 1.5)
+    growth = jnp.where(known, jnp.minimum(growth, 1e9), 1.5)
     stride = growth * jnp.minimum(walk.stride, jnp.maximum(inside.distance, first))
     stride = jnp.where(known, jnp.minimum(stride, reach.farthest / 3), tried / 3)
 
@@ -228,7 +233,7 @@ def _advance(
     # The end is open if, far away, the profile has levelled off or cannot be followed any further.
     away = jnp.where(inside.distance > to_zero, inside.distance / first, 0)
     slight = 1e-3 * here.root * jnp.minimum(here.root, critical - here.root)
-    level = within & ((here.slope * here.distance <= slight) | (here.root == 0))
+    level = within & ((jnp.abs(here.slope) * here.distance <= slight) | (here.root == 0))
     is_open = (away > _FAR) & (level | unbounded)
     is_open |= (away > 5) & crawls & (newton > 2 * here.distance)
     is_open |= (inside.distance > reach.farthest) | unbounded & (stride < 1e-3 * first)
@@ -251,7 +256,9 @@ def _newton_step(point: _Point, critical: Array) -> Array:
     rise, needed = point.root**2 / 2, critical**2 / 2
     power = jnp.clip(point.slope * point.distance / rise, 0.02, 2)
     bent = power * rise * jnp.expm1(jnp.log(needed / rise) / power)
-    way = jnp.where(point.root > critical / 10, bent, needed - rise)
+    # From next to no rise a convex power would take a tiny step, however far the end is.
+    concave = (power < 1) & (point.distance > 0)
+    way = jnp.where(concave | (point.root > critical / 10), bent, needed - rise)
     return way / jnp.where(point.slope > 0, point.slope, 0)
 
 
