@@ -17,11 +17,8 @@ _UNWANTED_PASSES = (
     # Sharing out the loops of one tile among threads costs more than it saves.
     "cpu-parallel-task-assigner",
 )
-_CPU_OPTIONS: dict[str, Any] = {
-    "xla_disable_hlo_passes": ",".join(_UNWANTED_PASSES),
-    # Where the processor has them, the wider registers save a third of the time.
-    "xla_cpu_prefer_vector_width": 512,
-}
+# With 512-bit vectors, JAX 0.10 compiles the arctangent to code that gives wrong values.
+_ARCTANGENT = re.compile(r"hlo\.atan2?\b")
 # Such a call hands its matrices to XLA's own threads, and waits. If a chunk is running on every one
 # of them, it waits for ever.
 _BATCHED_LAPACK = re.compile(r"@lapack_.*\(tensor<\d+x\d+x\d+x")
@@ -59,11 +56,21 @@ class Kernel:
                 shapes = jax.tree.map(lambda shape: shape.update(sharding=whole), self._shapes)
                 with jax.default_device("cpu" if cpu else jax.default_device.value):
                     lowered = self._function.lower(*shapes)
-                compiled = lowered.compile(_CPU_OPTIONS if cpu else None)
+                text = lowered.as_text()
+                compiled = lowered.compile(_cpu_options(text) if cpu else None)
                 self._compiled[device] = compiled if cpu else _remotely(compiled, device)
                 self.loops += (compiled.as_text() or "").count(" fusion(")
-                self.concurrent = not _BATCHED_LAPACK.search(lowered.as_text())
+                self.concurrent = not _BATCHED_LAPACK.search(text)
             return self._compiled[device]
+
+
+def _cpu_options(program: str) -> dict[str, Any]:
+    """XLA's options for a program, which is given as StableHLO."""
+    return {
+        "xla_disable_hlo_passes": ",".join(_UNWANTED_PASSES),
+        # Where the processor has them, the wider registers save a third of the time.
+        "xla_cpu_prefer_vector_width": 256 if _ARCTANGENT.search(program) else 512,
+    }
 
 
 def _remotely(compiled: Callable, device: Any) -> Callable:

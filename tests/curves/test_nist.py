@@ -1,4 +1,4 @@
-"""NIST's certified problems, from their own starts and from none."""
+"""NIST's certified problems, each alone, from their own starts and from none."""
 
 import numpy as np
 import pytest
@@ -13,11 +13,12 @@ def test_nist(case):
     y = np.array(case["y"]) if case["response"] == "y" else np.log(case["y"])
     # Float64 holds Lanczos1's data too coarsely for more than three digits of its residuals.
     rtol = 5e-3 if case["name"] == "Lanczos1" else 1e-6
-    # One batch of the two starts and none compiles each pass once.
-    start = {name: [case["start1"][name], case["start2"][name], np.nan] for name in case["params"]}
-    fit = jf.fit_curve(case["model"], x, np.tile(y, (3, 1)), start=start)
 
-    assert (fit.status == jf.Status.OK).all()
-    assert_close(fit[:2].params, case["params"])
-    assert_close(fit[:2].stderr, case["sd"], rtol)
-    np.testing.assert_allclose(fit.rss, case["rss"], rtol=rtol)
+    for start in (case["start1"], case["start2"], None):
+        fit = jf.fit_curve(case["model"], x, y, start=start)
+        assert fit.status == jf.Status.OK
+        np.testing.assert_allclose(fit.rss, case["rss"], rtol=rtol)
+        # With no start, like terms may come in another order than NIST's.
+        if start:
+            assert_close(fit.params, case["params"])
+            assert_close(fit.stderr, case["sd"], rtol)

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import voigt_profile, wofz
 
+import jaxfit as jf
 from jaxfit.expressions import elementary
 from jaxfit.expressions.voigt import faddeeva, voigt
 
@@ -52,3 +53,24 @@ def test_voigt_and_its_derivative():
     step = 1e-4 * np.maximum(np.abs(z), 1)
     _, (real, imag) = jax.jvp(faddeeva, (x, gamma), (np.ones_like(x), 0 * x))
     assert_allclose(real + 1j * imag, (wofz(z + step) - wofz(z - step)) / (2 * step), 1e-6)
+
+
+@pytest.mark.parametrize(
+    "dtype", ["float64", pytest.param("float32", marks=pytest.mark.exhaustive)]
+)
+def test_every_function_of_an_expression_is_compiled_to_numpy_s_values(dtype):
+    """XLA has vector code of its own for several, and which it takes depends on the options."""
+    names = [
+        *("exp", "expm1", "log", "log10", "log2", "log1p", "sqrt", "cbrt", "sin", "cos", "tan"),
+        *("sinh", "cosh", "tanh", "arcsin", "arccos", "arcsinh", "arctanh"),
+    ]
+    x = np.linspace(0.1, 0.9, 256)
+    # An arctangent changes how its whole program is compiled, so it has programs of its own.
+    for text, expected in {
+        " + ".join(f"{name}(x)" for name in names): sum(getattr(np, name)(x) for name in names),
+        "arctan(x)": np.arctan(x),
+        "arctan2(x, 1)": np.arctan(x),
+    }.items():
+        fit = jf.fit_curve(f"a + {text}", x, 2 + expected, dtype=dtype)
+        assert_allclose(fit.params["a"], 2, 1e-5)
+        assert_allclose(fit.predict(x), 2 + expected, 1e-5)
