@@ -1,6 +1,7 @@
 """Chunks, compiled shapes, progress and interruption."""
 
 import _thread
+import signal
 from collections import OrderedDict
 
 import jax
@@ -86,6 +87,15 @@ def test_progress_shows_only_on_request_when_nobody_watches(capsys):
     assert "/20000" in capsys.readouterr().err
 
 
+@pytest.fixture
+def _ctrl_c_interrupts():
+    """A shell starts a background job with SIGINT ignored, and Python then leaves it so."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("_ctrl_c_interrupts")
 def test_an_interrupt_drops_the_chunks_that_are_waiting(monkeypatch):
     chunks = []
 
