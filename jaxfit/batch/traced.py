@@ -24,7 +24,7 @@ from jaxfit.solver.sums import for_callers_jit
 Solved = tuple[State, Report]
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class _Batch:
     """All that compiled code depends on, but the types of the arrays."""
 
@@ -39,26 +39,37 @@ def solve_traced(job: Job) -> Solved:
     (data,) = stacking.structure.unflatten(arrays)
     # An optimum does not depend on where the search for it began.
     arrays = jax.tree.leaves(data._replace(start=lax.stop_gradient(data.start)))
-    state, report = _compiled(_Batch(job.description, stacking, job.row_bytes))(*arrays)
+    batch, solve = _compiled(_Batch(job.description, stacking, job.row_bytes))
+    # An earlier family was equal to this one then, but what it closes over may have changed since.
+    batch.description = job.description
+    state, report = solve(*arrays)
     return state, without_root(report)
 
 
 @lru_cache(maxsize=64)
-def _compiled(batch: _Batch) -> Callable[..., Solved]:
+def _compiled(batch: _Batch) -> tuple[_Batch, Callable[..., Solved]]:
+    """The first batch that was equal to this one, and the function that solves that."""
+
     def run(stacking: Stacking, arrays: list[Array]) -> Solved:
         return _solve(replace(batch, stacking=stacking), arrays)
 
     solve = jax.custom_jvp(foldable(run, batch.stacking))
     compiled = jax.jit(solve)
     solve.defjvp(partial(_differentiate, batch, compiled), symbolic_zeros=True)
-    return compiled
+    return batch, compiled
 
 
-@lru_cache(maxsize=128)
 def _step(which: Pass, description: Description) -> Callable[[Any, State], Solved]:
     """One pass for one dataset. Batches of every size share its trace."""
     step = Advance(which, description, keeps_root=True)
-    return jax.jit(for_callers_jit()(lambda data, state: step(data, state)))
+    return partial(_jitted(step), step)
+
+
+@lru_cache(maxsize=128)
+def _jitted(_: Advance) -> Callable[[Advance, Any, State], Solved]:
+    """The pass is an argument, so that any new trace calls the functions of the present call."""
+    run = for_callers_jit()(lambda step, data, state: step(data, state))
+    return jax.jit(run, static_argnums=0)
 
 
 @usual_rules()

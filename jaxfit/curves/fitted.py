@@ -13,7 +13,6 @@ from jaxfit.batch.stacked import map_traced
 from jaxfit.curves.call import predictor_names
 from jaxfit.curves.linear import centred_values
 from jaxfit.curves.model import Formula
-from jaxfit.expressions.graph import operations
 from jaxfit.expressions.program import Program, Traced
 from jaxfit.inputs.arrays import is_traced, namespace, numbers_or_ragged
 from jaxfit.inputs.dataset import rows_of
@@ -71,7 +70,7 @@ class FittedCurve:
 
     def __reduce__(self) -> tuple:
         # JAX's operations cannot be pickled, so the model is traced again on arrival.
-        kept = "" if self.changed else operations(self.traced.program.nodes), self.traced.consts
+        kept = "" if self.changed else self.traced.program.digest(), self.traced.consts
         return _revive, (self.formula, *kept, self.length, self.dtype, self.centred)
 
     def predict(self, x: Any, params: Any) -> Any:
@@ -186,6 +185,6 @@ def _revive(
     if all(isinstance(term.source, str) for term in formula.terms):
         # Text cannot have changed, though another version of JAX may make other operations of it.
         return FittedCurve(formula, traced, length, dtype, centred)
-    if operations(traced.program.nodes) != expected:
+    if traced.program.digest() != expected:
         return FittedCurve(formula, traced, length, dtype, centred, changed=True)
     return FittedCurve(formula, traced._replace(consts=consts), length, dtype, centred)

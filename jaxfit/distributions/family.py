@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -90,8 +90,9 @@ class Family:
     is smooth, and tends to it as the blur goes to zero."""
     log10_of: "Family | None" = None
     """The family that the logarithms follow, if the moments to be matched are theirs."""
-    identity: Hashable = field(default=None)
-    """Set by jaxfit. Families with the same one compute the same, and share compiled code."""
+    identity: Hashable = field(default=None, init=False)
+    """Families with the same one compute the same, and share compiled code. It is set by
+    `identified`, and a copy made by `dataclasses.replace` has none."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.parameters, Mapping) or not self.parameters:
@@ -107,6 +108,12 @@ class Family:
                 raise ValueError(f"a function takes the parameters as {taken}, not as {self.names}")
         if not self.values.low < self.values.high:
             raise ValueError(f"support must be (low, high) with low < high, not {self.support}")
+
+    def identified(self, identity: Hashable) -> "Family":
+        """A copy with this identity."""
+        copy = replace(self)
+        object.__setattr__(copy, "identity", identity)
+        return copy
 
     def __hash__(self) -> int:
         return hash(self.identity or id(self))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxfit.distributions.coordinates import Linked
+from jaxfit.distributions.invariants import constant_moments
 from jaxfit.distributions.likelihood import SampleProblem
 from jaxfit.distributions.ordered import ordered
 from jaxfit.distributions.properties import lmoments, moments
@@ -154,11 +155,13 @@ class Matching(SampleProblem):
 
     def _orders(self) -> list[int]:
         """The moments to match, counted from zero: the lowest that free parameters can change."""
-        layout, family = self.setting.layout, self.family
-        fixed = {layout.names[slot] for slot in layout.fixed}
-        centre = family.names[0] if family.symmetric else "mean"
-        idle = centre in fixed, "sd" in fixed, family.symmetric, False
-        return [order for order in range(4) if not idle[order]][: len(layout.free)]
+        setting, family = self.setting, self.family
+        idle: Sequence[bool] = False, False, family.symmetric, False
+        free = tuple(not setting.is_fixed(place) for place in range(len(family.names)))
+        # With nothing held, a built-in family's declared symmetry tells all, and compiles nothing.
+        if not (family.builtin and all(free)):
+            idle = constant_moments(family.log10_of or family, free)
+        return sorted(sorted(range(4), key=idle.__getitem__)[: len(setting.layout.free)])
 
     def _of_sample(self) -> list[Array]:
         sample = self.sample

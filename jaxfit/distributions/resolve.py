@@ -24,21 +24,18 @@ def resolve_family(family: Any) -> Family:
     """A built-in family by name, or the user's with an identity for what it computes now."""
     if not isinstance(family, Family):
         return FAMILIES[choose("family", family, FAMILIES)]
-    builtin = FAMILIES.get(family.name)
-    if builtin and (family is builtin or _fields(family) == _fields(builtin)):
+    if family.builtin:
         return family
-    given = {
+    given: dict[str, Any] = {
         name: function if isinstance(function, UserFunction) else UserFunction(function)
         for name in (*_OF_A_VALUE, *_OF_THE_PARAMETERS, *_OF_A_SAMPLE)
         if (function := getattr(family, name)) is not None
     }
     with precision(float):
-        digests = tuple((name, _digest(family, name, f)) for name, f in given.items())
-    settings = repr(
-        [item for item in _fields(family).items() if item[0] not in {*given, "identity"}]
-    )
-    changes: dict[str, Any] = {**given, "identity": (settings, digests)}
-    return replace(family, **changes)
+        digests = {name: _digest(family, name, function) for name, function in given.items()}
+    settings = {f.name: getattr(family, f.name) for f in fields(family) if f.init}
+    settings |= {"parameters": tuple(family.parameters.items()), "support": family.values}
+    return replace(family, **given).identified(tuple((settings | digests).values()))
 
 
 def unchanged(family: Family) -> Family:
@@ -46,10 +43,6 @@ def unchanged(family: Family) -> Family:
     if resolve_family(family) != family:
         raise RuntimeError(f"a function of {family.name}, or a value that it uses, has changed")
     return family
-
-
-def _fields(family: Family) -> dict[str, Any]:
-    return {field.name: getattr(family, field.name) for field in fields(family)}
 
 
 def _digest(family: Family, name: str, function: Callable) -> str:

@@ -62,9 +62,13 @@ class Setting:
         keeps_inside = self.method in ("mle", "spacings", "probability_plot")
         if family.threshold and self.unconstrained and keeps_inside:
             return Warping(family.threshold)
-        shape_held = any(self.layout.names[slot] == "shape" for slot in self.layout.fixed)
-        attains_edge = self.method == "mle" and (shape_held or not family.threshold)
-        return Linking(self.structure, self.layout, attains_edge)
+        bounded = not family.threshold or self.is_fixed(family.threshold.shape)
+        return Linking(self.structure, self.layout, self.method == "mle" and bounded)
+
+    def is_fixed(self, place: int) -> bool:
+        """Whether the family's parameter at this place is held at one value, or is given."""
+        part = self.structure.parts[place]
+        return not part.link and all(slot in self.layout.fixed for slot in part.slots)
 
     def held(self, fixed: Any) -> dict[str, Any]:
         """The fixed values of one dataset, by name."""

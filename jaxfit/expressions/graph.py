@@ -1,7 +1,7 @@
 """A traced function as a flat list of operations, which can be compared, searched and run."""
 
 import hashlib
-import re
+import pickle
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -171,16 +171,33 @@ def reached(nodes: Sequence[Node], sources: set[int]) -> set[int]:
     return found
 
 
-def operations(nodes: Sequence[Node]) -> str:
-    """Some nodes in a form that is the same in every process."""
-    return re.sub(r"0x[0-9a-f]+", "", repr([(node.op, node.args, node.detail) for node in nodes]))
+def digest(nodes: Sequence[Node], outputs: Sequence[int], consts: Sequence[Any] = ()) -> str:
+    """A hash of some operations and of their constants' exact values, the same in every process."""
+    parts = tuple(nodes), tuple(outputs), tuple(map(array_digest, consts))
+    return hashlib.sha256(repr(_portable(parts)).encode()).hexdigest()
 
 
 def digest_of(closed: Any) -> str:
-    """A short name for what a jaxpr computes, with the values that it holds."""
+    """The `digest` of a jaxpr."""
     graph = Graph(closed, 0)
-    parts = operations(graph.nodes), graph.outputs, list(map(array_digest, graph.consts))
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
+    return digest(graph.nodes, graph.outputs, graph.consts)
+
+
+def _portable(value: Any) -> Any:
+    """A node or a setting as nested tuples of values whose repr is exact and holds no address."""
+    if isinstance(value, Node):
+        return value.op, value.args, _portable(value.detail)
+    if isinstance(value, tuple):
+        return tuple(map(_portable, value))
+    if not callable(value):
+        return value
+    import cloudpickle
+
+    try:
+        # A callback into Python is known by its code and by the values that it refers to.
+        return cloudpickle.dumps(value)
+    except (TypeError, pickle.PicklingError):
+        return id(value)  # It refers to a lock, an open file or the like, so it never travels.
 
 
 def _bind(primitive: Any, settings: dict, *args: Any) -> Any:

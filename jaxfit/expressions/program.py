@@ -21,6 +21,7 @@ from jaxfit.expressions.graph import (
     ancestors,
     array_digest,
     const_values,
+    digest,
     evaluate,
     lift_numbers,
     reached,
@@ -72,6 +73,10 @@ class Program:
     def reverse_only(self) -> bool:
         """Whether some part, such as an ODE solver, can be differentiated in reverse mode only."""
         return "custom_vjp_call" in repr(self.nodes)
+
+    def digest(self, consts: Sequence[Any] = ()) -> str:
+        """A hash of its operations and of any `consts`, by which another process can know it."""
+        return digest(self.nodes, [self.output], consts)
 
     def params_of(self, node: int) -> set[int]:
         """The parameters that a node depends on."""
