@@ -15,6 +15,8 @@ import numpy as np
 from jaxfit.batch.rows import bucket
 from jaxfit.batch.runner import cores, threads
 from jaxfit.inference.estimates import Estimates
+from jaxfit.inference.kind import Kind
+from jaxfit.inference.tuning import Tuning
 from jaxfit.inputs.tables import Table
 from jaxfit.labelled.arguments import map_arrays
 from jaxfit.result.warning import quietly
@@ -42,6 +44,8 @@ class BlockFit:
     """The shape of the largest block, with its observations."""
     names: tuple[str, ...] = ()
     """Those of the parameters that every block must find."""
+    identity: tuple = field(default=(), compare=False)
+    """The `functions_identity` at the call, which every block must find too."""
 
     def __call__(self, *blocks: np.ndarray) -> np.ndarray:
         """The estimates, packed along a last axis."""
@@ -56,12 +60,18 @@ class BlockFit:
             return whole if len(rows) == count else whole[rows]
 
         arrays = [flat(block) for block in blocks]
+        first = _first_copy(self)
         with _TURN, threads(_own_threads()):
-            fit = _first_copy(self).fit(arrays)
+            fit = first.fit(arrays)
         if fit.names != self.names:
             raise ValueError(
                 "a vector in start was taken for one parameter in some blocks, and for a number "
                 'for each dataset in others. Make it a container, as in {"w": [vector]}.'
+            )
+        if functions_identity(fit._kind) != first.identity:
+            raise ValueError(
+                "a function of this lazy fit, or a value that it uses, has changed since the call. "
+                "Compute the fit before the change, or bind the value with functools.partial."
             )
         found = fit._estimates
         leaves = [leaf[:count].reshape(*shape, -1) for leaf in jax.tree.leaves(found)]
@@ -83,6 +93,14 @@ class BlockFit:
         while count < 2 or bucket(length, count) != bucket(length, max(most, 2)):
             count *= 2
         return count
+
+
+def functions_identity(kind: Kind) -> tuple:
+    """What the caller's functions computed in a fit, in a form that other processes can compare."""
+    tuning = kind.tuning or Tuning()
+    traced = kind.curve and kind.curve.traced, kind.likelihood, tuning.penalty
+    family = kind.sample and kind.sample.setting.structure.family.identity
+    return family, tuning.identity, *(one.program.digest(one.consts) for one in traced if one)
 
 
 def unpack(packed: Any, example: Estimates) -> Estimates:

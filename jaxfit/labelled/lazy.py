@@ -16,7 +16,7 @@ from jaxfit.inputs.arrays import broadcasts_to, is_lazy, numbers
 from jaxfit.inputs.options import require
 from jaxfit.inputs.trees import Tree
 from jaxfit.labelled.arguments import map_arrays, observed
-from jaxfit.labelled.blocks import BlockFit, Slot, unpack
+from jaxfit.labelled.blocks import BlockFit, Slot, functions_identity, unpack
 from jaxfit.labelled.cubes import Cube
 from jaxfit.result.lazy import LazyFit
 
@@ -31,6 +31,9 @@ def fit_lazily(function: Callable, arguments: dict[str, Any], cube: Cube) -> Laz
         raise ValueError("with dask arrays, the datasets must share one covariance")
     gaps = _Gaps(shape, arguments)
     arguments = map_arrays(arguments, gaps.per_point, gaps.per_dataset) | {"progress": False}
+    # The caller may change these before the blocks are fitted.
+    for name in arguments.keys() & {"covariance", "formulas", "links"}:
+        arguments[name] = copy.deepcopy(arguments[name])
     covariates = {
         name: gaps.per_point(cube.arranged(cube.column(name), name), name)
         for name in _covariates(arguments.get("formulas"), cube)
@@ -41,7 +44,7 @@ def fit_lazily(function: Callable, arguments: dict[str, Any], cube: Cube) -> Laz
     )
     # A fit to no observations finds any fault in the call now, and shows what a result holds.
     example = call.fit(gaps.stand_ins)
-    call = replace(call, names=example.names)
+    call = replace(call, names=example.names, identity=functions_identity(example._kind))
     designs = example._kind.sample.designs if example._kind.sample else ()
     for factor in (f for d in designs if d.encoding for term in d.terms for f in term):
         if any(isinstance(covariates[name], Slot) for name in factor.columns):

@@ -141,6 +141,47 @@ def test_dask_input_stays_lazy_and_compiles_once():
         assert_array_equal(lazy.compute().r2, lazy.r2)
 
 
+@pytest.mark.parametrize(
+    "role",
+    [
+        "model",
+        "family",
+        *(pytest.param(r, marks=pytest.mark.exhaustive) for r in ("penalty", "loglik")),
+    ],
+)
+def test_a_lazy_fit_refuses_a_function_that_has_changed_since_the_call(role):
+    y, offset = CUBE.chunk(), 5.0
+
+    def logpdf(x, mu):
+        return -((x - offset - mu) ** 2) / 2
+
+    calls = {
+        "model": lambda: jf.fit_curve(lambda x, mu: mu + offset + 0 * x, "t", y),
+        "penalty": lambda: jf.fit_curve(
+            "constant", "t", y, penalty=lambda p: 64 * (p["C"] + 2 * offset) ** 2
+        ),
+        "family": lambda: jf.fit_distribution(
+            jf.Family("own", {"mu": "real"}, logpdf, guess=lambda _: (0.0,)), y, dim="t"
+        ),
+        "loglik": lambda: jf.fit_likelihood(logpdf, y, dim="t", start={"mu": 0}),
+    }
+    lazy, offset = calls[role](), 7.0
+    with pytest.raises(ValueError, match="has changed since the call"):
+        lazy.compute()
+    offset = 5.0
+    (found,) = lazy.compute().params.values()
+    assert_allclose(found, CUBE.mean("t") / (2 if role == "penalty" else 1) - 5, 1e-6)
+
+
+def test_a_lazy_fit_keeps_the_arrays_of_its_call():
+    x, covariance = X.copy(), np.eye(64)
+    lazy = jf.fit_curve("linear", x, CUBE.chunk(), dim="t", covariance=covariance)
+    x *= 2
+    covariance[:9] *= 9
+    slopes = CUBE.polyfit("t", 1)["polyfit_coefficients"].sel(degree=1)
+    assert_allclose(lazy.compute().params["A"], slopes)
+
+
 def test_a_stack_of_frames_is_cut_into_blocks_of_pixels(fit):
     with dask.config.set({"array.chunk-size": "2kB"}):
         found = jf.fit_curve(PEAK, "t", CUBE.chunk(t=1), start=START).to_xarray()
