@@ -4,10 +4,15 @@ import re
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+
+from jaxfit.batch.meshes import has_mesh
+from jaxfit.batch.settings import precision
 
 _UNWANTED_PASSES = (
     # The solver marks with barriers what should be computed once. JAX 0.10 would drop them early,
@@ -51,17 +56,24 @@ class Kernel:
     def on(self, device: Any) -> Callable:
         with self._lock:
             if device not in self._compiled:
-                cpu, here = device.platform == "cpu", jax.sharding.Mesh([device], "device")
-                whole = jax.NamedSharding(here, jax.P())
-                shapes = jax.tree.map(lambda shape: shape.update(sharding=whole), self._shapes)
-                with jax.default_device("cpu" if cpu else jax.default_device.value):
-                    lowered = self._function.lower(*shapes)
+                cpu, lowered = device.platform == "cpu", self._lower(device, jnp.result_type(float))
                 text = lowered.as_text()
                 compiled = lowered.compile(_cpu_options(text) if cpu else None)
                 self._compiled[device] = compiled if cpu else _remotely(compiled, device)
                 self.loops += (compiled.as_text() or "").count(" fusion(")
                 self.concurrent = not _BATCHED_LAPACK.search(text)
             return self._compiled[device]
+
+    def _lower(self, device: Any, dtype: Any) -> Any:
+        if has_mesh():
+            # JAX would compile for the whole mesh, which only a new thread is free of.
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(self._lower, device, dtype).result()
+        whole = jax.NamedSharding(jax.sharding.Mesh([device], "device"), jax.P())
+        shapes = jax.tree.map(lambda shape: shape.update(sharding=whole), self._shapes)
+        default = "cpu" if device.platform == "cpu" else jax.default_device.value
+        with precision(dtype), jax.default_device(default):
+            return self._function.lower(*shapes)
 
 
 def _cpu_options(program: str) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxfit.batch.meshes import outside_mesh
 from jaxfit.batch.process import refuse_after_fork
 
 _RULES = (
@@ -26,11 +27,11 @@ def usual_rules() -> Iterator[None]:
 
 
 def precision(dtype: Any) -> AbstractContextManager:
-    """Compute in this type, by those rules, and let NaN and infinity pass."""
+    """Compute in this type, by those rules, outside any mesh, and let NaN and infinity pass."""
     refuse_after_fork()
     # The type must hold even if another thread changes the global setting meanwhile.
     double = jax.enable_x64(np.dtype(dtype).itemsize == 8)
-    return _Settings([double, *_changes(_RULES + _NO_CHECKS)])
+    return _Settings([double, *_changes(_RULES + _NO_CHECKS), outside_mesh()])
 
 
 def _changes(wanted: tuple) -> list[AbstractContextManager]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxfit.batch.meshes import replicated, split_like
 from jaxfit.batch.rows import Rows
 from jaxfit.batch.settings import usual_rules
 from jaxfit.batch.tiles import over_tile, tile_size
@@ -39,7 +41,9 @@ class Stacking:
             (leaf.stack() if count > 1 else leaf.stack()[0]) if isinstance(leaf, Rows) else leaf
             for leaf in leaves
         ]
-        return cls(structure, tuple(map(int, varying)), count), list(map(jnp.asarray, arrays))
+        return cls(structure, tuple(map(int, varying)), count), [
+            replicated(jnp.asarray(array)) for array in arrays
+        ]
 
     def followed_by(self, argument: Any, strides: Sequence[int] | None = None) -> "Stacking":
         """With one more argument, whose arrays by default have a row for each dataset."""
@@ -54,7 +58,8 @@ class Stacking:
         """One batch from so many, where some of the arrays have a first axis for those."""
         strides, joined = list(self.strides), list(arrays)
         for index in np.flatnonzero(batched).tolist():
-            array = arrays[index] if strides[index] else arrays[index][:, None]
+            array = replicated(arrays[index])
+            array = array if strides[index] else array[:, None]
             strides[index] = strides[index] or self.count
             rounds = self.count // (strides[index] * array.shape[1])
             array = jnp.repeat(array[:, None], rounds, axis=1)
@@ -119,6 +124,7 @@ def foldable(run: Callable[[Stacking, list[Array]], Any], stacking: Stacking) ->
         longer, joined = stacking.times(size, batched, arrays)
         found = foldable(run, longer)(*joined)
         found = jax.tree.map(lambda out: out.reshape(size, stacking.count, *out.shape[1:]), found)
+        found = jax.tree.map(lambda out: split_like(out, compress(arrays, batched)), found)
         return found, jax.tree.map(lambda _: True, found)
 
     return jax.jit(function)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxfit.batch.meshes import tracing_without_mesh
 from jaxfit.batch.settings import precision
 from jaxfit.distributions.families import FAMILIES
 from jaxfit.distributions.family import Family
@@ -31,7 +32,7 @@ def resolve_family(family: Any) -> Family:
         for name in (*_OF_A_VALUE, *_OF_THE_PARAMETERS, *_OF_A_SAMPLE)
         if (function := getattr(family, name)) is not None
     }
-    with precision(float):
+    with precision(float), tracing_without_mesh():
         digests = {name: _digest(family, name, function) for name, function in given.items()}
     settings = {f.name: getattr(family, f.name) for f in fields(family) if f.init}
     settings |= {"parameters": tuple(family.parameters.items()), "support": family.values}

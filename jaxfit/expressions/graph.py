@@ -196,8 +196,8 @@ def _portable(value: Any) -> Any:
     try:
         # A callback into Python is known by its code and by the values that it refers to.
         return cloudpickle.dumps(value)
-    except (TypeError, pickle.PicklingError):
-        return id(value)  # It refers to a lock, an open file or the like, so it never travels.
+    except (TypeError, ValueError, pickle.PicklingError):
+        return repr(value)  # It refers to a lock, an open file or the like, so it never travels.
 
 
 def _bind(primitive: Any, settings: dict, *args: Any) -> Any:

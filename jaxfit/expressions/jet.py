@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxfit.batch.meshes import tracing_without_mesh
 from jaxfit.expressions.backward import Function, backward_safe
 from jaxfit.expressions.derivatives import triangle
 from jaxfit.expressions.graph import Graph, Node, ancestors, const_values, evaluate, reached
@@ -60,7 +61,8 @@ class Jet:
 
         scalar = jax.ShapeDtypeStruct((), jnp.result_type(float))
         scalars = [scalar] * (self._inputs + self._variables)
-        return Graph(jax.make_jaxpr(derivatives)(*scalars), self._inputs)
+        with tracing_without_mesh():
+            return Graph(jax.make_jaxpr(derivatives)(*scalars), self._inputs)
 
     def bind(self, inputs: Sequence[Array], safely: bool = False) -> Bound:
         """Each input, and later each variable, is a scalar or has a value for each point.

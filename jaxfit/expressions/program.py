@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxfit.batch.meshes import tracing_without_mesh
 from jaxfit.expressions.backward import Function, backward_safe
 from jaxfit.expressions.graph import (
     Graph,
@@ -205,7 +206,8 @@ def trace(
     def jaxpr_at(shape: tuple[int, ...]) -> Any:
         types = [jax.ShapeDtypeStruct(s, dtype) for s in [shape] * inputs + own]
         # A new wrapper each time, because JAX would reuse its trace of the function itself.
-        return jax.make_jaxpr(lambda *args: _as_real(function(*args), dtype))(*types)
+        with tracing_without_mesh():
+            return jax.make_jaxpr(lambda *args: _as_real(function(*args), dtype))(*types)
 
     closed = jaxpr_at(() if length is None else (length,))
     shape, pointwise = closed.out_avals[0].shape, length is None
