@@ -53,7 +53,8 @@ def solve(
             f"under jit or vmap a fit follows JAX's precision, so dtype cannot be {plain_dtype}"
         )
     traced, tuned = _trace(task, tuning, length)
-    return solve_in_trace(task._replace(tuning=tuned), traced), traced, tuned
+    task = task._replace(tuning=tuned, datasets=datasets.gathered())
+    return solve_in_trace(task, traced), traced, tuned
 
 
 @usual_rules()

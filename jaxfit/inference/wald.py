@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
 
+from jaxfit.batch.meshes import look_up, replicated
 from jaxfit.inputs.arrays import namespace
 
 # Under a trace, t quantiles come from a table up to here, and from their expansion beyond.
@@ -51,7 +52,7 @@ def critical_value(level: float, dof: Any | None) -> Any:
         distinct, which = np.unique(dof, return_inverse=True)
         return stdtrit(distinct.astype(float), probability)[which].reshape(np.shape(dof))
     table = jnp.asarray(stdtrit(np.arange(_TABLE + 1), probability))
-    dof = dof.astype(table.dtype)
+    dof = replicated(dof).astype(table.dtype)
     z = ndtri(probability)
     far = z + (z**3 + z) / (4 * dof) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * dof**2)
-    return jnp.where(dof <= _TABLE, table[jnp.clip(dof, 0, _TABLE).astype(int)], far)
+    return jnp.where(dof <= _TABLE, look_up(table, jnp.clip(dof, 0, _TABLE).astype(int)), far)

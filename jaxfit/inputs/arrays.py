@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxfit.batch.meshes import replicated
 from jaxfit.inputs.ragged import Ragged, flat
 from jaxfit.inputs.series import unwrapped
 
@@ -56,7 +57,7 @@ def numbers(value: Any, name: str) -> Any:
     # `np.asarray` would drop the mask of a dask array.
     value = value.compute() if is_lazy(value) else unwrapped(value, name)
     if isinstance(value, jax.core.Tracer):
-        array: Any = value
+        array: Any = replicated(value)
     elif isinstance(value, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(value), np.nan, numbers(value.data, name))
     elif isinstance(value, list | tuple) and _holds_arrays(value):

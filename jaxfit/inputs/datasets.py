@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxfit.batch.meshes import with_auto_axes
 from jaxfit.batch.rows import Rows, bucket, pad
 from jaxfit.inputs.arrays import (
     broadcasts_to,
@@ -70,6 +71,11 @@ class Datasets:
         """The batch with NumPy arrays for any that are on other devices."""
         arrays = {k: np.asarray(a) if _is_remote(a) else a for k, a in self.arrays.items()}
         return replace(self, arrays=arrays)
+
+    def gathered(self) -> "Datasets":
+        """The batch with NumPy arrays for sharded ones, since a trace may have another mesh."""
+        sharded = (k for k, a in self.arrays.items() if _is_remote(a) and len(a.devices()) > 1)
+        return replace(self, arrays=self.arrays | self.only(sharded).on_host().arrays)
 
     def example(self, names: Iterable[str]) -> list[np.ndarray] | None:
         """Some of the arrays of the first dataset, unless they are traced or there is none."""
@@ -155,11 +161,7 @@ def label_arrays(value: Any, name: str) -> tuple[Keys, dict[str, Any]]:
 
 def read_datasets(values: Mapping[str, Any], lead: str | None) -> Datasets:
     """Check that all the values fit the shape of the `lead` one, or with None, each other's."""
-    arrays = {
-        name: value if is_plain(value) or _is_remote(value) else numbers_or_ragged(value, name)
-        for name, value in values.items()
-        if value is not None
-    }
+    arrays = {name: _read(value, name) for name, value in values.items() if value is not None}
     if lead is not None and lead not in arrays:
         raise TypeError(f"{lead} must be an array, not None")
     ragged = [name for name, array in arrays.items() if isinstance(array, Ragged)]
@@ -174,6 +176,12 @@ def read_datasets(values: Mapping[str, Any], lead: str | None) -> Datasets:
         if not broadcasts_to(array.shape, shape):
             raise ValueError(_mismatch(name, array.shape, lead, shape))
     return Datasets(arrays, shape[:-1], np.array(shape[-1]))
+
+
+def _read(value: Any, name: str) -> Any:
+    if is_plain(value):
+        return value
+    return with_auto_axes(value) if _is_remote(value) else numbers_or_ragged(value, name)
 
 
 def _is_remote(value: Any) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar
 
+from jaxfit.batch.meshes import outside_mesh
 from jaxfit.inference.solve import UnfitError
 from jaxfit.inputs.arrays import is_lazy
 from jaxfit.inputs.options import check_keywords
@@ -44,7 +45,8 @@ def labelled(function: Callable[P, R]) -> Callable[P, R]:
         if isinstance(table, Cube) and table.lazy:
             return fit_lazily(call, arguments, table)
         try:
-            return function(**arguments | {"data": table})  # type: ignore[call-arg]
+            with outside_mesh():
+                return function(**arguments | {"data": table})  # type: ignore[call-arg]
         except UnfitError as error:
             if columns := [f"{role} is {name!r}" for role, name in table.legend.columns.items()]:
                 error.args = (f"{error} Here {', '.join(columns)}, and rows count from 0.",)
