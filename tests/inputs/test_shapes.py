@@ -67,3 +67,13 @@ def test_several_predictors():
     for model in ("a*volts + b*heat", lambda x, a, b: a * x["volts"] + b * x["heat"]):
         fit = jf.fit_curve(model, x, y)
         assert_allclose(fit.predict({"volts": 1, "heat": [0, 1]}), [2, -1], 1e-3)
+
+
+def test_predictors_and_parameters_may_have_the_names_of_keywords():
+    predictors = dict(
+        zip(("sigma", "weights", "y"), np.random.default_rng(0).normal(size=(3, 20)), strict=True)
+    )
+    y = np.random.default_rng(1).normal(size=20)
+    fit = jf.fit_curve("lower*sigma + tau*weights + covariance*y", predictors, y)
+    expected = np.linalg.lstsq(np.transpose(list(predictors.values())), y)[0]
+    np.testing.assert_allclose(list(fit.params.values()), expected)
