@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-# LLVM's optimisations change no result beyond rounding. The benchmarks check their answers with
-# them on, as does `XLA_FLAGS= pytest`.
+# This is not the code that users get, and it hides any fault in the compiler's vector code. So
+# .ci/run also runs the numerical core as `XLA_FLAGS= pytest`, with the compiler's own settings.
 _FLAGS = "--xla_backend_optimization_level=0"
 # Each core has a worker already, so to split a program for threads only adds work.
 _FLAGS += " --xla_cpu_parallel_codegen_split_count=1"
