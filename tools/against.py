@@ -39,7 +39,9 @@ def flatten(value: Any, path: str) -> Iterator[tuple[str, Any]]:
         try:
             yield from flatten(value(), path)
         except Exception as error:
-            yield f"{path}.raises", type(error).__name__
+            # Callers catch the built-in class, whatever a subclass of it is called.
+            kinds = (kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+            yield f"{path}.raises", next(kinds).__name__
             yield f"{path}.message", str(error)
     elif isinstance(value, Mapping | tuple):
         for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
