@@ -23,6 +23,7 @@ _UNWANTED_PASSES = (
     "cpu-parallel-task-assigner",
 )
 # With 512-bit vectors, JAX 0.10 compiles the arctangent to code that gives wrong values.
+# JAX 0.12.2 is the first version that is known not to.
 _ARCTANGENT = re.compile(r"hlo\.atan2?\b")
 # Such a call hands its matrices to XLA's own threads, and waits. If a chunk is running on every one
 # of them, it waits for ever.
@@ -78,10 +79,11 @@ class Kernel:
 
 def _cpu_options(program: str) -> dict[str, Any]:
     """XLA's options for a program, which is given as StableHLO."""
+    narrow = jax.__version_info__ < (0, 12, 2) and _ARCTANGENT.search(program)
     return {
         "xla_disable_hlo_passes": ",".join(_UNWANTED_PASSES),
         # Where the processor has them, the wider registers save a third of the time.
-        "xla_cpu_prefer_vector_width": 256 if _ARCTANGENT.search(program) else 512,
+        "xla_cpu_prefer_vector_width": 256 if narrow else 512,
     }
 
 
