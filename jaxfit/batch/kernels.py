@@ -4,10 +4,15 @@ import re
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+
+from jaxfit.batch.meshes import has_mesh
+from jaxfit.batch.settings import precision
 
 _UNWANTED_PASSES = (
     # The solver marks with barriers what should be computed once. JAX 0.10 would drop them early,
@@ -17,11 +22,9 @@ _UNWANTED_PASSES = (
     # Sharing out the loops of one tile among threads costs more than it saves.
     "cpu-parallel-task-assigner",
 )
-_CPU_OPTIONS: dict[str, Any] = {
-    "xla_disable_hlo_passes": ",".join(_UNWANTED_PASSES),
-    # Where the processor has them, the wider registers save a third of the time.
-    "xla_cpu_prefer_vector_width": 512,
-}
+# With 512-bit vectors, JAX 0.10 compiles the arctangent to code that gives wrong values.
+# JAX 0.12.2 is the first version that is known not to.
+_ARCTANGENT = re.compile(r"hlo\.atan2?\b")
 # Such a call hands its matrices to XLA's own threads, and waits. If a chunk is running on every one
 # of them, it waits for ever.
 _BATCHED_LAPACK = re.compile(r"@lapack_.*\(tensor<\d+x\d+x\d+x")
@@ -54,16 +57,34 @@ class Kernel:
     def on(self, device: Any) -> Callable:
         with self._lock:
             if device not in self._compiled:
-                cpu, here = device.platform == "cpu", jax.sharding.Mesh([device], "device")
-                whole = jax.NamedSharding(here, jax.P())
-                shapes = jax.tree.map(lambda shape: shape.update(sharding=whole), self._shapes)
-                with jax.default_device("cpu" if cpu else jax.default_device.value):
-                    lowered = self._function.lower(*shapes)
-                compiled = lowered.compile(_CPU_OPTIONS if cpu else None)
+                cpu, lowered = device.platform == "cpu", self._lower(device, jnp.result_type(float))
+                text = lowered.as_text()
+                compiled = lowered.compile(_cpu_options(text) if cpu else None)
                 self._compiled[device] = compiled if cpu else _remotely(compiled, device)
                 self.loops += (compiled.as_text() or "").count(" fusion(")
-                self.concurrent = not _BATCHED_LAPACK.search(lowered.as_text())
+                self.concurrent = not _BATCHED_LAPACK.search(text)
             return self._compiled[device]
+
+    def _lower(self, device: Any, dtype: Any) -> Any:
+        if has_mesh():
+            # JAX would compile for the whole mesh, which only a new thread is free of.
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(self._lower, device, dtype).result()
+        whole = jax.NamedSharding(jax.sharding.Mesh([device], "device"), jax.P())
+        shapes = jax.tree.map(lambda shape: shape.update(sharding=whole), self._shapes)
+        default = "cpu" if device.platform == "cpu" else jax.default_device.value
+        with precision(dtype), jax.default_device(default):
+            return self._function.lower(*shapes)
+
+
+def _cpu_options(program: str) -> dict[str, Any]:
+    """XLA's options for a program, which is given as StableHLO."""
+    narrow = jax.__version_info__ < (0, 12, 2) and _ARCTANGENT.search(program)
+    return {
+        "xla_disable_hlo_passes": ",".join(_UNWANTED_PASSES),
+        # Where the processor has them, the wider registers save a third of the time.
+        "xla_cpu_prefer_vector_width": 256 if narrow else 512,
+    }
 
 
 def _remotely(compiled: Callable, device: Any) -> Callable:

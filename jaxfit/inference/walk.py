@@ -111,7 +111,7 @@ class ProfileEnd:
             length = jnp.maximum(jnp.abs(walk.wanted - origin.distance), bend / 5)
             # The root of the stiffness, whose square could overflow.
             firm = _FIRMNESS * reach.critical / length
-            anchor = walk.wanted + origin.slope / firm / firm
+            anchor = walk.wanted + jnp.maximum(origin.slope, 0) / firm / firm
 
             def pulled(params: Array, scale: Array | None) -> Any:
                 value, slopes = linearised(problem, function, params)
@@ -205,7 +205,7 @@ def _advance(
 
     tried = jnp.abs(walk.wanted - walk.origin.distance)
     growth = jnp.where(tried < 0.99 * walk.stride, _GROWTH, walk.growth**1.4)
-    growth = jnp.where(known, jnp.minimum(growth, 1e9), 1.5)
+    growth = jnp.where(known, jnp.minimum(growth, 1e6), 1.5)
     stride = growth * jnp.minimum(walk.stride, jnp.maximum(inside.distance, first))
     stride = jnp.where(known, jnp.minimum(stride, reach.farthest / 3), tried / 3)
 

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
+from jaxfit.batch.meshes import outside_mesh
 from jaxfit.curves.model import names_in
 from jaxfit.inference.solve import UnfitError
 from jaxfit.inputs.arrays import is_lazy, is_traced
@@ -51,7 +52,8 @@ def labelled(function: Callable[P, R]) -> Callable[P, R]:
             if isinstance(table, Cube) and table.lazy:
                 fit: Any = fit_lazily(call, arguments, table)
             else:
-                fit = function(**arguments | {"data": table})  # type: ignore[call-arg]
+                with outside_mesh():
+                    fit = function(**arguments | {"data": table})  # type: ignore[call-arg]
         except UnfitError as error:
             if columns := [f"{role} is {name!r}" for role, name in table.legend.columns.items()]:
                 error.args = (f"{error} Here {', '.join(columns)}, and rows count from 0.",)
