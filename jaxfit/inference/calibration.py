@@ -8,7 +8,8 @@ coefficient, chi-square for the standard deviation, and the noncentral t for a q
 
 Where the likelihood falls from an edge as an exponential does, twice its drop has two degrees of
 freedom and not one. That is so at an end of the support where the density jumps, and for data that
-the fit makes certain, such as no failures: the interval then holds all that makes them likely enough.
+the fit makes certain, such as no failures. Their 95% interval holds all that gives them a
+probability of 5% or more.
 """
 
 from typing import Any, NamedTuple
@@ -121,7 +122,7 @@ def _with_dispersion(
 
 
 def _normal_model(n: np.ndarray, dof: np.ndarray, probability: float) -> np.ndarray:
-    """The three figures of `Calibration.table` at each node, for n observations and dof residual ones.
+    """The figures of `Calibration.table` at each node, for n observations and `dof` spare ones.
 
     In units of its standard error the quantity is `free` u + `tied` sigma, where u is a coefficient
     in its own standard errors and sigma is the standard deviation over its estimate.

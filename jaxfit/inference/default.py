@@ -55,10 +55,10 @@ def _band(source: Source, curve: Target, level: float) -> Ends:
     """A curve has many points, so one check of its parameters says whether Wald's band will do."""
     layout, every = source.kind.layout, np.ones(source.datasets.count, bool)
     parameters = linked_parameters(["identity"] * len(layout.names), layout.free)
-    off = np.isnan(probe(source, parameters, level, every).end).any(axis=(1, 2))
+    off: Any = np.isnan(probe(source, parameters, level, every).end).any(axis=(1, 2))
     profile = likelihood_ends(source, curve, level, partial(calibrated_ends, rows=off))
-    pairs = zip(profile, _wald(source, curve, level), strict=True)
-    return Ends(*(np.where(source.unflatten(off)[..., None], *pair) for pair in pairs))
+    lower, upper = np.where(source.unflatten(off)[..., None], profile, _wald(source, curve, level))
+    return Ends(lower, upper)
 
 
 def _wald_serves(source: Source, target: Target | None) -> bool:

@@ -7,7 +7,7 @@ stands. If it is near, one Newton step corrects it. Any other end is left for `w
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -34,11 +34,11 @@ _ROOT_GAP, _NUISANCE_GAP = 0.3, 0.15
 class Probed(NamedTuple):
     """For each number of a target, its lower and its upper end."""
 
-    end: Array
+    end: Any
     """NaN where the profile has to be walked."""
-    critical: Array
+    critical: Any
     """The signed root that marks the end. It is negative if the estimate lies beyond that end."""
-    error: Array
+    error: Any
     """The number's standard error, or NaN if it depends on a parameter that has none."""
 
 

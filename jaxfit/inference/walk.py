@@ -23,7 +23,7 @@ from jaxfit.solver.newton import minimize, tolerance
 from jaxfit.solver.problem import Problem
 
 _ITERATIONS, _PATIENCE = 40, 8
-# A spring that is stretched by the length of a step holds the critical rise times the square of this.
+# A spring that is stretched by the length of a step has the energy of this many critical roots.
 _FIRMNESS = 5
 # The factor by which the longest step grows at first.
 _GROWTH = 3.0
