@@ -36,6 +36,7 @@ def resolve_family(family: Any) -> Family:
         digests = {name: _digest(family, name, function) for name, function in given.items()}
     settings = {f.name: getattr(family, f.name) for f in fields(family) if f.init}
     settings |= {"parameters": tuple(family.parameters.items()), "support": family.values}
+    settings["dispersion"] = family.dispersion is not None and tuple(family.dispersion.items())
     return replace(family, **given).identified(tuple((settings | digests).values()))
 
 

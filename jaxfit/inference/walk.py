@@ -19,7 +19,7 @@ from jaxfit.batch.job import Description
 from jaxfit.inputs.dataset import Dataset
 from jaxfit.inputs.parameters import Layout
 from jaxfit.solver.linalg import epsilon, reciprocal
-from jaxfit.solver.newton import minimize, tolerance
+from jaxfit.solver.newton import FIRST_DAMPING, minimize, tolerance
 from jaxfit.solver.problem import Problem
 
 _ITERATIONS, _PATIENCE = 40, 8
@@ -162,19 +162,20 @@ def _near_supremum(problem: Problem) -> Array:
     The ascent stops early, since far along the plateau no slope would show the way back.
     """
 
-    def ascend(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        params, _, rounds = state
-        end = minimize(problem.expand, params, problem.box, 4)
+    def ascend(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        params, damping, _, rounds = state
+        end = minimize(problem.expand, params, problem.box, 4, damping)
         gain = end.local.propose(end.params, 1e-4 * end.local.norms, problem.box).gain
         # A density that has narrowed to the rounding of its parameters gains nothing either.
-        return end.params, jnp.abs(gain) + end.local.floor(end.params), rounds + 1
+        gain = jnp.abs(gain) + end.local.floor(end.params)
+        return end.params, jnp.asarray(end.damping), gain, rounds + 1
 
     start = problem.guess()
-    small = tolerance(start.dtype) ** 0.5
-    params, gain, _ = lax.while_loop(
-        lambda state: (state[1] > small) & (state[2] < _ITERATIONS),
+    small, one = tolerance(start.dtype) ** 0.5, jnp.ones((), start.dtype)
+    params, _, gain, _ = lax.while_loop(
+        lambda state: (state[2] > small) & (state[3] < _ITERATIONS),
         ascend,
-        (start, jnp.ones((), start.dtype), jnp.int32(0)),
+        (start, FIRST_DAMPING * one, one, jnp.int32(0)),
     )
     return jnp.where((gain <= small) & jnp.logical_not(problem.unbounded(params)), params, jnp.nan)
 
@@ -257,9 +258,9 @@ def _newton_step(point: _Point, critical: Array) -> Array:
     power = jnp.clip(point.slope * point.distance / rise, 0.02, 2)
     bent = power * rise * jnp.expm1(jnp.log(needed / rise) / power)
     # From next to no rise a convex power would take a tiny step, however far the end is.
-    concave = (power < 1) & (point.distance > 0)
+    concave = (power < 1) & (point.distance > 0) & (rise > 0)
     way = jnp.where(concave | (point.root > critical / 10), bent, needed - rise)
-    return way / jnp.where(point.slope > 0, point.slope, 0)
+    return jnp.where(point.slope > 0, way / point.slope, jnp.inf * (needed - rise))
 
 
 def _choose(condition: Array, one: _Point, other: _Point) -> _Point:

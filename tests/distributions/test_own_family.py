@@ -121,6 +121,11 @@ def test_under_jit_a_family_is_not_run_through_an_equal_one_that_has_since_chang
         assert_allclose(jax.grad(estimate(shifted([5.0])))(sample), 0.5, 1e-5)
 
 
+def test_a_copy_of_a_built_in_family_fits_as_the_original():
+    sample, copy = [1.0, 2.5, 4.0], dataclasses.replace(jf.families["exponential"], name="copy")
+    assert_close(jf.fit_distribution(copy, sample).params, {"rate": 0.4})
+
+
 def test_a_changed_copy_of_a_built_in_family_is_not_pickled_as_the_original():
     narrow = dataclasses.replace(jf.families["exponential"], support=(0, 5))
     assert pickle.loads(cloudpickle.dumps(narrow)).support == (0, 5)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
-from support import PEAK, START, X, peaks, quietly
+from support import PEAK, START, X, assert_close, peaks, quietly
 
 import jaxfit as jf
 
@@ -187,6 +187,27 @@ def test_a_category_without_events_leaves_the_other_its_interval():
     expected = [optimize.brentq(drop, np.log(2.5), far) for far in (-3, 3)]
     assert_allclose(ends["rate:Intercept"], expected, 1e-4)
     assert_allclose(ends["rate:x"], (-np.inf, np.log(np.expm1(needed / 10))), 1e-4)
+
+
+@pytest.mark.exhaustive
+def test_a_life_test_in_which_one_supplier_has_no_failures():
+    data = {"heat": np.tile([28.0, 30, 32], 21), "new": np.repeat([0.0, 0, 1], 21)}
+    lives = np.exp(0.67 * data["heat"] - 12.6) * RNG.weibull(2.2, 63)
+    running = (lives > 2000) | (data["new"] > 0)
+
+    def fit(rows, formula):
+        return jf.fit_distribution(
+            "weibull",
+            np.where(running, 2000, lives)[rows],
+            right_censored=running[rows],
+            data={name: column[rows] for name, column in data.items()},
+            formulas={"scale": formula},
+        ).confint(method="profile")
+
+    with quietly():
+        both, old = fit(slice(None), "~ heat + new"), fit(slice(42), "~ heat")
+    assert_close(both, old, 1e-4)
+    assert 0 < both["scale:new"][0] < both["scale:new"][1] == np.inf
 
 
 def test_a_profile_leaves_a_bound_of_the_caller_s():

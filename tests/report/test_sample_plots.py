@@ -73,7 +73,9 @@ def test_paper_straightens_its_family_and_is_marked_in_probabilities(fit, drawn,
 
 
 def test_return_levels(fit, drawn):
-    ax = fit.plot("return_level", longest=500)
+    period, *ends = drawn(fit.plot("return_level"), "band")
+    assert_allclose(ends, fit.return_level(period)[1:])
+    ax = fit.plot("return_level", longest=500, method="wald")
     assert_allclose(drawn(ax, "data"), [1 / (1 - CUNNANE), SAMPLE])
     period, *ends = drawn(ax, "band")
     z = stats.norm.isf(1 / period)

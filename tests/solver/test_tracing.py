@@ -105,7 +105,7 @@ def test_a_bootstrap_from_a_traced_key_agrees_with_a_plain_one():
     plain = resample(y, 0)
     assert traced.params["A"].shape == (2, 4000)
     assert_close(traced.stderr, plain.stderr, 0.05)
-    for name, ends in plain.confint(method="wald").items():
+    for name, ends in plain.confint().items():
         assert (np.abs(np.array(traced.confint()[name]) - ends) < 0.25 * plain.stderr[name]).all()
 
 
