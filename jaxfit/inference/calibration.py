@@ -6,10 +6,9 @@ linear model with as many observations and parameters. There it is known exactly
 the quantity only through its correlation with the estimated dispersion: Student's t gives it for a
 coefficient, chi-square for the standard deviation, and the noncentral t for a quantile.
 
-Where the likelihood falls from an edge as an exponential does, twice its drop has two degrees of
-freedom and not one. That is so at an end of the support where the density jumps, and for data that
-the fit makes certain, such as no failures. Their 95% interval holds all that gives them a
-probability of 5% or more.
+Where the density jumps at an end of the support, the likelihood falls from there as an exponential
+does, and twice its drop has two degrees of freedom and not one. And where the likelihood is a
+probability, no value that gives the data a chance of 1 - level is ruled out: the rule of three.
 """
 
 from typing import Any, NamedTuple
@@ -17,14 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxfit.distributions.observations import Points, given_ends
-from jaxfit.inference.estimates import Estimates
 from jaxfit.inference.kind import Kind
 from jaxfit.inference.source import Source
 from jaxfit.inference.wald import critical_value
 from jaxfit.inputs.arrays import namespace
 from jaxfit.inputs.dataset import present
 from jaxfit.inputs.mapping import map_datasets
-from jaxfit.solver.status import Status
 
 # The correlations at which the normal model is solved. A polynomial through them gives the rest.
 _NODES = np.sin(np.pi * np.arange(-4, 5) / 8)
@@ -83,24 +80,18 @@ def has_own_bias(kind: Kind) -> bool:
 def calibrate(source: Source, level: float) -> Calibration:
     """That of each dataset."""
     kind, found = source.kind, source.estimates
-    table = np.zeros((len(found.status), 3, len(_NODES)))
-    plain = critical_value(level, kind.degrees_of_freedom(found.statistics))
-    table[:, :2, -1] = np.reshape(plain, (-1, 1))
-    bias = np.zeros((len(table), 4))
+    bias, at_edge = np.zeros((len(found.status), 4)), -2 * np.log1p(-level)
+    count, has_density = _information(source)
     if (powers := dispersion_powers(kind)) is not None:
-        table, bias = _with_dispersion(_effective_size(source), powers, level)
-
-    at_edge = -2 * np.log1p(-level)
-    certain = is_certain(found) & (kind.counts or not kind.curve)
-    table[certain] = 0
-    table[certain, :2, -1] = np.sqrt(at_edge)
-    return Calibration(table, bias, ~certain * (at_edge / critical_value(level, None) ** 2 - 1))
-
-
-def is_certain(found: Estimates) -> np.ndarray:
-    """Which fits give their data a probability of one, on a bound or in the limit."""
-    # A sample that is censored throughout has its status from that alone, and no log-likelihood.
-    return (found.status != Status.OK) & ~(np.abs(found.statistics["loglik"]) > 1e-3)
+        table, bias = _with_dispersion(count, powers, level)
+    else:
+        # A sample that is censored throughout has no log-likelihood, but its limit is zero.
+        reach = at_edge + 2 * np.nan_to_num(found.statistics["loglik"])
+        plain = critical_value(level, kind.degrees_of_freedom(found.statistics))
+        critical = np.where(has_density | (reach < plain**2), plain, np.sqrt(np.abs(reach)))
+        table = np.zeros((len(critical), 3, len(_NODES)))
+        table[:, :2, -1] = critical[:, None]
+    return Calibration(table, bias, has_density * (at_edge / critical_value(level, None) ** 2 - 1))
 
 
 def _with_dispersion(
@@ -144,22 +135,25 @@ def _normal_model(n: np.ndarray, dof: np.ndarray, probability: float) -> np.ndar
     return np.stack([critical, along / precision, -np.sqrt(2 * n) * np.log(precision)], axis=1)
 
 
-def _effective_size(source: Source) -> np.ndarray:
-    """The number of observations that tell of the dispersion."""
-    sample, count = source.kind.sample, source.estimates.statistics["n_obs"]
-    if sample is None or not sample.setting.kinds.censored:
-        return count
-    nothing = np.zeros((*source.shape, 1))
-    return np.ravel(map_datasets(_uncensored, source.datasets, nothing))
+def _information(source: Source) -> tuple[np.ndarray, np.ndarray]:
+    """The number of observations that tell of the dispersion, and whether any has a density."""
+    kind, count = source.kind, source.estimates.statistics["n_obs"]
+    discrete = kind.sample.setting.structure.family.values.discrete if kind.sample else kind.counts
+    if kind.sample is None or not kind.sample.setting.kinds.censored:
+        return count, np.full(len(count), not discrete)
+    count, exact = map_datasets(_uncensored, source.datasets, np.zeros((*source.shape, 1)))
+    return np.ravel(count), np.ravel(exact > 0) & (not discrete)
 
 
-def _uncensored(points: Points, *_: Any) -> Any:
-    """The observations with two finite ends. One open below and one open above count as one."""
+def _uncensored(points: Points, *_: Any) -> tuple[Any, Any]:
+    """The observations with two finite ends, and those that are exact.
+
+    One that is open below and one that is open above count as one with two ends.
+    """
     lower, upper = given_ends(points)
     xp = namespace(lower)
     weights = xp.where(present(points), points.get("weights", 1), 0)
     left, right = lower == -np.inf, upper == np.inf
-    closed, below, above = (
-        xp.where(part, weights, 0).sum() for part in (~left & ~right, left & ~right, right & ~left)
-    )
-    return closed + xp.minimum(below, above)
+    parts = ~left & ~right, left & ~right, right & ~left, lower == upper
+    closed, below, above, exact = (xp.where(part, weights, 0).sum() for part in parts)
+    return closed + xp.minimum(below, above), exact

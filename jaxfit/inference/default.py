@@ -38,40 +38,57 @@ def default_ends(source: Source, target: Target | None, level: float) -> Ends:
         return Ends(*_wald(source, target, level), f"There are no intervals, since {reason}.")
     if kind.noise and kind.noise.loss in QUANTILE_LOSSES:
         return _of_quantile_curves(source, target, level)
-    if _wald_serves(source, target):
+    if _cannot_be_profiled(source) or (target is None and _is_linear(source)):
         return Ends(*_wald(source, target, level))
     if "loss_scale" in source.estimates.statistics:
         # A robust objective can be compared only at one scale.
         scale = source.estimates.statistics["loss_scale"][:, None]
         source = replace(source, constants=source.constants | {"loss_scale": scale})
+
+    wanted = in_range = _within_range(source)[:, None]
+    ends: Any = np.nan
     if target and target.is_curve:
-        return _band(source, target, level)
-    every = partial(calibrated_ends, rows=np.ones(source.datasets.count, bool))
-    lower, upper = likelihood_ends(source, target, level, every)
-    return Ends(lower, upper if target else _below_the_sample(source, upper))
+        ends = _wald(source, target._replace(linear_only=not _is_linear(source)), level)
+        bent = np.isnan(ends[0]).reshape(len(wanted), target.size)
+        wanted = in_range & (bent | _is_curved(source, level))
+    profile = likelihood_ends(source, target, level, partial(calibrated_ends, wanted=wanted))
+    ends = np.where(source.unflatten(wanted), profile, ends)
+    if not in_range.all():
+        ends = np.where(source.unflatten(in_range), ends, _wald(source, target, level))
+    return Ends(ends[0], ends[1] if target else _below_the_sample(source, ends[1]))
 
 
-def _band(source: Source, curve: Target, level: float) -> Ends:
-    """A curve has many points, so one check of its parameters says whether Wald's band will do."""
-    layout, every = source.kind.layout, np.ones(source.datasets.count, bool)
-    parameters = linked_parameters(["identity"] * len(layout.names), layout.free)
-    off: Any = np.isnan(probe(source, parameters, level, every).end).any(axis=(1, 2))
-    profile = likelihood_ends(source, curve, level, partial(calibrated_ends, rows=off))
-    lower, upper = np.where(source.unflatten(off)[..., None], profile, _wald(source, curve, level))
-    return Ends(lower, upper)
-
-
-def _wald_serves(source: Source, target: Target | None) -> bool:
-    """Whether Wald's intervals are the profile's, or the function cannot be profiled."""
+def _cannot_be_profiled(source: Source) -> bool:
+    """Whether a likelihood has too many parameters, or was traced for just one of its lengths."""
     kind = source.kind
-    if kind.likelihood:
-        one_length = kind.pointwise or not source.datasets.ragged
-        return is_wide(kind.layout) or not one_length
+    several_lengths = source.datasets.ragged and not kind.pointwise
+    return bool(kind.likelihood) and (is_wide(kind.layout) or several_lengths)
+
+
+def _is_linear(source: Source) -> bool:
+    """Whether the model is linear and unconstrained, so that Wald's intervals are the profile's."""
+    kind = source.kind
     if kind.curve is None or kind.noise is None or kind.noise.errors != "additive":
         return False
     held = "lower" in source.constants or (kind.tuning and kind.tuning.penalised)
-    linear = not structure_of(kind.curve.traced.program, kind.layout).nonlinear
-    return linear and not held and (target is None or target.is_curve)
+    return not held and not structure_of(kind.curve.traced.program, kind.layout).nonlinear
+
+
+def _within_range(source: Source) -> np.ndarray:
+    """The fits whose errors are not so extreme that their squares could overflow in a walk."""
+    errors, least = source.estimates.stderr, np.finfo(source.dtype).tiny ** 0.35
+    extreme = (errors > 1 / least) | ((errors > 0) & (errors < least))
+    return ~extreme.any(axis=1)
+
+
+def _is_curved(source: Source, level: float) -> np.ndarray:
+    """A column that marks the fits in which some parameter's end needs a walk.
+
+    A curve has many points, and this one check of its objective stands for them all.
+    """
+    layout, rows = source.kind.layout, np.full(source.datasets.count, not _is_linear(source))
+    parameters = linked_parameters(["identity"] * len(layout.names), layout.free)
+    return (rows & np.isnan(probe(source, parameters, level, rows).end).any(axis=(1, 2)))[:, None]
 
 
 def _wald(source: Source, target: Target | None, level: float) -> tuple[Any, Any]:
@@ -110,10 +127,10 @@ def _of_quantile_curves(source: Source, target: Target | None, level: float) -> 
 
 
 def _below_the_sample(source: Source, upper: np.ndarray) -> np.ndarray:
-    """The upper ends, with an open one of a threshold put at the smallest observation."""
+    """The upper ends, with that of a threshold no higher than the smallest observation."""
     sample, names = source.kind.sample, source.kind.layout.names
     edge = sample and sample.setting.structure.family.edge
-    if edge in names and np.isinf(upper[..., names.index(edge)]).any():
+    if edge in names and upper.size:
         smallest = map_datasets(_smallest, source.datasets, np.zeros((*source.shape, 1)))
         upper[..., names.index(edge)] = np.minimum(upper[..., names.index(edge)], smallest)
     return upper

@@ -11,7 +11,7 @@ from jaxfit.batch.job import Job
 from jaxfit.batch.rows import Rows
 from jaxfit.batch.runner import map_rows
 from jaxfit.batch.settings import precision
-from jaxfit.inference.calibration import calibrate, dispersion_powers, has_own_bias, is_certain
+from jaxfit.inference.calibration import calibrate, dispersion_powers, has_own_bias
 from jaxfit.inference.probe import Probe, Probed
 from jaxfit.inference.source import BLOCK, Source
 from jaxfit.inference.targets import Target
@@ -37,20 +37,23 @@ def profile_ends(source: Source, target: Target, level: float, logs: Any) -> np.
     errors = target.errors(values, cov).reshape(count, target.size, 1)
     errors = np.where(source.found[:, None, None], errors, np.nan)
     ends = np.full((count, target.size, 2), np.nan, source.dtype)
-    return _walk(source, target, Probed(ends, np.reshape(critical, (-1, 1, 1)), errors), logs)
+    _walk(source, target, Probed(ends, np.reshape(critical, (-1, 1, 1)), errors), logs, True)
+    return ends
 
 
 def calibrated_ends(
-    source: Source, target: Target, level: float, logs: Any, rows: np.ndarray
+    source: Source, target: Target, level: float, logs: Any, wanted: np.ndarray
 ) -> np.ndarray:
-    """Likewise for the marked `rows`, at calibrated critical values. The others' ends are NaN.
+    """Likewise at calibrated critical values, where `wanted`, of shape (datasets, numbers or 1).
 
-    An end is walked only where normal theory is off.
+    An end is walked only where normal theory is off, and guessed where the walk fails.
     """
-    probed, rows = probe(source, target, level, rows), rows[:, None, None]
+    probed = probe(source, target, level, np.asarray(wanted.any(axis=1)))
     # What the data leave undetermined has no interval to look for.
     unidentified = (source.estimates.status == Status.UNIDENTIFIED)[:, None, None]
-    return _walk(source, target, probed, logs, rows & ~(unidentified & np.isnan(probed.error)))
+    wanted = wanted[..., None] & ~(unidentified & np.isnan(probed.error))
+    guesses = _walk(source, target, probed, logs, wanted)
+    return np.where(np.isnan(probed.end) & source.found[:, None, None], guesses, probed.end)
 
 
 def probe(source: Source, target: Target, level: float, rows: np.ndarray) -> Probed:
@@ -79,11 +82,9 @@ def probe(source: Source, target: Target, level: float, rows: np.ndarray) -> Pro
     return probed
 
 
-def _walk(
-    source: Source, target: Target, known: Probed, logs: Any, wanted: Any = True
-) -> np.ndarray:
-    """The `known` ends, with those walked that are NaN and `wanted`."""
-    ends, layout = known.end, source.kind.layout
+def _walk(source: Source, target: Target, known: Probed, logs: Any, wanted: Any) -> np.ndarray:
+    """Fill in the `known` ends that are NaN and `wanted`. Returns guesses for any that stay NaN."""
+    ends, guesses, layout = known.end, np.full_like(known.end, np.nan), source.kind.layout
     side = np.array([-1, 1]) * np.where(known.critical < 0, -1, 1)
     farthest = np.where(logs, _FAR_LOG, np.inf)[..., None]
     inputs = {name: array[..., None] for name, array in _inputs(source, target).items()}
@@ -93,24 +94,24 @@ def _walk(
         if not len(index[0]):
             return
         reach = Reach(side, np.abs(known.critical), known.error, farthest, steps)
-        ends[index] = _each_row(
+        ends[index], guesses[index] = _each_row(
             source,
             index[0],
             lambda job: ProfileEnd(job.description, layout, target.function, careful, attained),
             jax.tree.map(lambda a: np.broadcast_to(a, ends.shape)[index], (reach, inputs)),
             target.consts,
             effort=32 if careful else 4,
-        )
+        ).T
 
     # A tile waits for its slowest walk, so the few long ones are taken again among themselves.
-    waiting = source.found & np.isnan(ends).any(axis=(1, 2))
+    waiting = source.found & (wanted & np.isnan(ends)).any(axis=(1, 2))
     plain = waiting.copy()
     plain[waiting] = ~_ill_conditioned(source, np.flatnonzero(waiting))
     walk(source, plain, _FEW_STEPS, careful=False, attained=True)
     walk(source, plain, _STEPS, careful=False, attained=True)
     walk(source, waiting, _STEPS, careful=True, attained=True)
     walk(*_without_optimum(source), _STEPS, careful=False, attained=False)
-    return ends
+    return guesses
 
 
 def _without_optimum(source: Source) -> tuple[Source, np.ndarray]:
@@ -124,7 +125,7 @@ def _without_optimum(source: Source) -> tuple[Source, np.ndarray]:
         return source, np.zeros_like(rows)
     if dispersion_powers(kind) is not None:
         # Without failures nothing is known of a dispersion, and so next to nothing of the rest.
-        rows &= ~is_certain(found)
+        rows &= np.abs(found.statistics["loglik"]) > 1e-3
     if kind.sample and rows.any():
         values = found.values.copy()
         values[:, list(kind.layout.free)] = np.nan

@@ -24,7 +24,10 @@ from jaxfit.inputs.arrays import broadcasts_to, is_traced, namespace, numbers
 from jaxfit.inputs.datasets import label_arrays
 from jaxfit.inputs.parameters import Layout
 from jaxfit.solver.changes import differentiable_if
-from jaxfit.solver.linalg import epsilon, square_root
+from jaxfit.solver.linalg import epsilon, reciprocal, square_root
+
+# A second difference of this many standard errors moves an end by a tenth of its distance.
+_BEND = 0.4
 
 
 class Target(NamedTuple):
@@ -41,6 +44,8 @@ class Target(NamedTuple):
     smooth: bool = True
     is_curve: bool = False
     """Whether the numbers are values of the fitted curve."""
+    linear_only: bool = False
+    """Whether a number has no error unless it is nearly linear over two standard errors."""
 
     @property
     def size(self) -> int:
@@ -52,7 +57,7 @@ class Target(NamedTuple):
 
     def errors(self, params: Any, cov: Any, extra_axes: int = 0) -> Any:
         """Likewise, its standard errors by the delta method."""
-        return self._map(_Error(self.function), extra_axes, params, cov)
+        return self._map(_Error(self.function, self.linear_only), extra_axes, params, cov)
 
     def _map(self, function: Callable, extra_axes: int, *arrays: Any) -> Any:
         dtype, shape, xp = arrays[0].dtype, (*arrays[0].shape[:-1], self.size), namespace(*arrays)
@@ -87,6 +92,7 @@ class _Value:
 @dataclass(frozen=True)
 class _Error:
     function: Callable
+    linear_only: bool
 
     def __call__(self, params: Array, cov: Array, inputs: dict[str, Array], consts: tuple) -> Array:
         # A fit that has no errors must not put NaN into the gradient of what the others share.
@@ -101,7 +107,14 @@ class _Error:
         # Where the terms all but cancel, what is left of them is rounding.
         sound = terms.sum() >= 300 * epsilon(cov.dtype) * jnp.abs(terms).sum()
         sound &= (jnp.isfinite(cov) | ~used).all()
-        return jnp.where(sound, square_root(jnp.abs(terms.sum())), jnp.nan)
+        error = square_root(jnp.abs(terms.sum()))
+        if self.linear_only:
+            move = 2 * jnp.where(used, cov * slopes, 0).sum(axis=1) * reciprocal(error)
+            low, middle, high = (
+                self.function(list(params + side * move), inputs, consts) for side in (-1, 0, 1)
+            )
+            sound &= jnp.abs(low + high - 2 * middle) <= _BEND * error
+        return jnp.where(sound, error, jnp.nan)
 
 
 @dataclass(frozen=True)

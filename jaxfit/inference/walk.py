@@ -40,7 +40,7 @@ class Reach(NamedTuple):
     error: Any
     """The function's standard error, or NaN."""
     farthest: Any
-    """A distance beyond which the end is open."""
+    """For a logarithm, a distance beyond which the end is open. Otherwise infinite."""
     steps: Any
     """The most points of the profile to take."""
 
@@ -77,7 +77,10 @@ class _Walk(NamedTuple):
 
 @dataclass(frozen=True)
 class ProfileEnd:
-    """One end of one interval, as a pure function of one dataset. NaN if it was not found."""
+    """One end of one interval, as a pure function of one dataset.
+
+    It gives the end, which is NaN if it was not found, and a guess to take in that case.
+    """
 
     description: Description
     layout: Layout
@@ -104,6 +107,8 @@ class ProfileEnd:
             reach.error > 0, reach.error, jnp.where(own > 0, own, jnp.abs(estimate) + 1)
         )
         first = reach.critical * jnp.minimum(first, reach.farthest / 20)
+        # The zero of a logarithm depends on the units and means nothing, so it is put behind.
+        to_zero = jnp.where(jnp.isfinite(reach.farthest), -jnp.abs(estimate), -estimate)
 
         def step(walk: _Walk) -> _Walk:
             origin = walk.origin
@@ -127,19 +132,18 @@ class ProfileEnd:
             gain = end.local.propose(end.params, 0 * start, problem.box).gain
             at_rest = end.converged | (gain < tolerance(dtype) ** 0.7 * unit)
             unbounded = problem.unbounded(end.params)
-            return _advance(walk, here, at_rest, unbounded, first, -estimate, reach)
+            return _advance(walk, here, at_rest, unbounded, first, to_zero, reach)
 
         zero, infinite = jnp.zeros((), dtype), jnp.full((), jnp.inf, dtype)
         origin = _Point(start, zero, zero, zero)
         # Data without noise leave no room at all.
         end = jnp.where(unit > 0, jnp.nan, zero)
         steps = jnp.where(jnp.isnan(estimate), reach.steps, 0)
-        wanted = _short_of_zero(zero, first, -estimate)
+        wanted = _short_of_zero(zero, first, to_zero)
         walk = _Walk(origin, wanted, origin, infinite, first, zero + _GROWTH, end, steps, 0 * steps)
         walk = lax.while_loop(lambda w: jnp.isnan(w.end) & (w.steps < reach.steps), step, walk)
-        # The last try settles for a point that is known to lie beyond the end.
-        settles = self.careful & jnp.isnan(walk.end) & jnp.isfinite(walk.outside)
-        return reach.side * (estimate + jnp.where(settles, walk.outside, walk.end))
+        ends = jnp.stack([walk.end, _best_guess(walk, first, to_zero, reach)])
+        return reach.side * (estimate + ends)
 
 
 def linearised(problem: Problem, function: Callable, params: Array) -> tuple[Array, Array]:
@@ -196,10 +200,10 @@ def _advance(
     eps, critical = epsilon(first.dtype), reach.critical
     # A point that has not come to rest still shows that the profile is no higher.
     within = here.root < critical
-    onward = here.distance >= (1 - eps**0.6) * walk.inside.distance
-    known = jnp.where(within, onward, at_rest & jnp.isfinite(here.root)) & jnp.logical_not(
-        unbounded
-    )
+    rounding = 8 * eps * (jnp.abs(to_zero) + first) + eps**0.5 * walk.inside.distance
+    onward = here.distance >= walk.inside.distance - rounding
+    known = jnp.where(within, onward, at_rest & jnp.isfinite(here.root))
+    known &= jnp.logical_not(unbounded)
     within &= known
     inside = _choose(within, here, walk.inside)
     outside = jnp.where(known & ~within, jnp.minimum(walk.outside, here.distance), walk.outside)
@@ -225,25 +229,39 @@ def _advance(
     # In a valley that runs out to infinity the fit never comes to rest, and moves ever more slowly.
     restless = walk.restless + (~at_rest | refuted)
     crawls, gap = within & (restless > _PATIENCE), jnp.abs(here.root / critical - 1)
-    arrived = known & at_rest & (gap < eps**0.3) | crawls & (gap < 1e-3)
+    arrived = known & at_rest & (gap < eps**0.3)
     # Nor does it beside a zero that the function cannot pass, as a dose under a logarithm cannot.
     vanishes = within & ~at_rest & (jnp.abs(here.distance - to_zero) < eps**0.3 * to_zero)
     # At a bound, or at the limit of the function, the slope grows until no step is left.
-    blocked = within & (move < stride) & (jnp.abs(move) < eps**0.5 * inside.distance + eps * first)
-    blocked |= known & (outside - inside.distance < eps**0.4 * inside.distance)
+    blocked = within & at_rest & (move < stride) & (jnp.abs(move) < rounding)
+    blocked |= known & (outside - inside.distance < 10 * rounding)
     # The end is open if, far away, the profile has levelled off or cannot be followed any further.
-    away = jnp.where(inside.distance > to_zero, inside.distance / first, 0)
+    far = inside.distance > jnp.maximum(jnp.minimum(_FAR * first, reach.farthest / 6), to_zero)
     slight = 1e-3 * here.root * jnp.minimum(here.root, critical - here.root)
     level = within & ((jnp.abs(here.slope) * here.distance <= slight) | (here.root == 0))
-    is_open = (away > _FAR) & (level | unbounded)
-    is_open |= (away > 5) & crawls & (newton > 2 * here.distance)
-    is_open |= (inside.distance > reach.farthest) | unbounded & (stride < 1e-3 * first)
-    end = jnp.select(
-        [arrived, vanishes, blocked, is_open],
-        [jnp.where(here.slope > 0, newton, here.distance), to_zero, inside.distance, jnp.inf],
-        jnp.nan,
-    )
-    return _Walk(origin, wanted, inside, outside, stride, growth, end, walk.steps + 1, restless)
+    is_open = far & (level | unbounded) | (inside.distance > reach.farthest)
+    is_open |= crawls & (newton > 2 * here.distance) & _has_left(inside, first, to_zero)
+    is_open |= unbounded & (stride < 1e-3 * first)
+    ends = [jnp.where(here.slope > 0, newton, here.distance), to_zero, inside.distance, jnp.inf]
+    end = jnp.maximum(jnp.select([arrived, vanishes, blocked, is_open], ends, jnp.nan), 0)
+    # Crawling along the critical level gets nowhere, and does not show where the end is.
+    steps = jnp.where(crawls & (gap < 1e-3), reach.steps, walk.steps + 1)
+    return _Walk(origin, wanted, inside, outside, stride, growth, end, steps, restless)
+
+
+def _has_left(point: _Point, first: Array, to_zero: Array) -> Array:
+    """Whether a point is well beyond where the end was expected, and not on its way to zero."""
+    return point.distance > jnp.maximum(5 * first, to_zero)
+
+
+def _best_guess(walk: _Walk, first: Array, to_zero: Array, reach: Reach) -> Array:
+    """For a walk that found no end: Wald's, or as far as the walk got if that is farther."""
+    inside = walk.inside
+    guess = jnp.fmax(inside.distance, reach.critical * reach.error)
+    is_open = (inside.root < 0.8 * reach.critical) & _has_left(inside, first, to_zero)
+    guess = jnp.where(is_open, jnp.inf, guess)
+    limit = jnp.minimum(walk.outside, jnp.where(inside.distance <= to_zero, to_zero, jnp.inf))
+    return jnp.where(guess > 0, jnp.minimum(guess, limit), jnp.nan)
 
 
 def _short_of_zero(distance: Array, wanted: Array, to_zero: Array) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
+from scipy.special import expit
 from support import PEAK, START, X, assert_close, peaks, quietly
 
 import jaxfit as jf
@@ -140,6 +141,37 @@ def test_a_curve_gets_wald_s_interval_where_that_is_the_profile_s():
     assert_allclose(list(fit[77].confint().values()), found[..., 77], 1e-6)
 
 
+def test_a_band_keeps_to_the_range_of_the_curve_beyond_the_data():
+    at, y = np.array([-10.0, 0, 10]), expit(1.5 * X) + RNG.normal(0, 0.08, (500, 64))
+    fit = jf.fit_curve("1/(1 + exp(-k*(x - m)))", X, y, start={"k": 1, "m": 0})
+    _, lower, upper = fit.confidence_band(at)
+    assert lower.min() > 0
+    assert upper.max() < 1
+    assert_covers((lower, upper), expit(1.5 * at))
+
+
+def test_an_exponential_in_calendar_years_has_about_wald_s_intervals():
+    years, rates = np.arange(2000.0, 2012), np.array([[-0.05], [0.05], [0.2]])
+    y = 10 * np.exp(-rates * (years - 2000)) + RNG.normal(0, 0.2, (3, 12))
+    fit = jf.fit_curve("natural_exponential", years, y)
+    for ends in (
+        lambda m: fit.confint(method=m)["B"],
+        lambda m: fit.confidence_band(years, method=m)[1:],
+    ):
+        assert_allclose(np.subtract(*ends(None)), np.subtract(*ends("wald")), 0.1)
+
+
+def test_a_truncated_sample_that_may_be_exponential_has_open_ends():
+    x = stats.truncnorm(0.5, np.inf).rvs((100, 15), random_state=0)
+    with quietly():
+        fit = jf.fit_distribution("normal", x, truncate=(0.5, None))
+    at_limit = -15 * (np.log(x.mean(axis=1) - 0.5) + 1)
+    is_open = 2 * (fit.loglik - at_limit) < stats.chi2.ppf(0.95, 1)
+    upper = fit.confint(method="profile")["sd"][1]
+    assert_array_equal(np.isinf(upper)[fit.ok], is_open[fit.ok])
+    assert not np.isnan(upper[fit.ok]).any()
+
+
 def test_sandwich_errors_carry_over_to_the_profile():
     x = np.linspace(0, 1, 64)
     y = 2 * x + 0.1 + RNG.normal(0, 1, (1000, 64)) * (0.02 + 0.5 * x**4)
@@ -158,6 +190,12 @@ def test_no_failures_give_one_sided_intervals(unit):
         assert_allclose(fit.confint(method=method)["scale"], (scale, np.inf), 1e-4)
     life = fit.b_life(10, method="profile")
     assert_allclose(life, (np.nan, scale * np.sqrt(-np.log(0.9)), np.inf), 1e-4)
+
+
+def test_no_failures_of_an_exponential_life():
+    with quietly():
+        fit = jf.fit_distribution("exponential", np.full(10, 1000.0), right_censored=True)
+    assert_allclose(fit.confint()["rate"], (0, -np.log(0.05) / 1e4), 1e-4)
 
 
 def test_no_failures_say_nothing_of_a_free_shape_and_no_spread_nothing_at_all():

@@ -85,6 +85,13 @@ def test_return_levels(fit, drawn):
     assert_allclose(period[-1], 500)
 
 
+def test_a_band_with_far_ends_does_not_stretch_the_axis():
+    hours = np.array([50.0, 70, 100, 100, 100])
+    fit = jf.fit_distribution("weibull", hours, right_censored=hours == 100)
+    assert fit.return_level(100).upper > 1e9
+    assert fit.plot("return_level").get_ylim()[1] < 10 * fit.quantile(0.99)
+
+
 def test_censored_samples_get_kaplan_and_meiers_steps(drawn):
     censored = np.arange(64) % 3 == 1
     fit = jf.fit_distribution("exponential", SAMPLE, right_censored=censored)

@@ -43,7 +43,7 @@ def parameter_map(
         pen.points(x, values, None, "estimates")
         if bars:
             own = np.where(np.isnan(values), np.nan, ends[..., subject.fit.names.index(name)])
-            one.vlines(x, *own, linewidth=1, **pen.role("interval"))
+            pen.bars(x, *own)
         one.set_ylabel(title)
         if ax is None:
             one.label_outer()

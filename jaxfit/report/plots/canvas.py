@@ -19,6 +19,8 @@ from jaxfit.inputs.text import printable
 GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.8, "zorder": 1}
 """The look of a line to judge the data by."""
 _LONGEST = 64
+# How far intervals may stretch an axis, in multiples of the range of what is drawn on it.
+_ROOM = 3
 # More points than this are stored as an image in a vector format.
 _MANY = 2000
 
@@ -138,6 +140,25 @@ class Pen:
             self.ax.plot(x, y, linewidth=1.8, zorder=3, **look, **self.role("fit", words))
 
     def band(self, x: Any, lower: Any, upper: Any, words: str | None) -> None:
-        if (np.isfinite(lower) & np.isfinite(upper)).any():
-            look: dict[str, Any] = {"alpha": 0.18, "linewidth": 0}
-            self.ax.fill_between(x, lower, upper, **look, **self.role("band", words))
+        self._spans(self.ax.fill_between, x, lower, upper, "band", words, alpha=0.18, linewidth=0)
+
+    def bars(self, x: Any, lower: Any, upper: Any) -> None:
+        self._spans(self.ax.vlines, x, lower, upper, "interval", None, linewidth=1)
+
+    def _spans(
+        self, draw: Callable, x: Any, lower: Any, upper: Any, gid: str, words: Any, **look: Any
+    ) -> None:
+        """Draw intervals about what is drawn already. An end that is far off leaves the picture."""
+        low, high = self.ax.dataLim.intervaly
+        if low > high or np.isnan([lower, upper]).any(axis=0).all():
+            return
+        room = _ROOM * (high - low if high > low else abs(high) or 1)
+        # A few points may lie close together, so the usual interval is given room too.
+        widths = np.subtract(upper, lower)
+        if (finite := np.isfinite(widths)).any():
+            room = max(room, _ROOM * np.min(widths[finite]))
+        shown = low - room, high + room
+        ends = np.clip([lower, upper], low - 1e3 * room, high + 1e3 * room)
+        draw(x, *ends, **look, **self.role(gid, words))
+        self.ax.dataLim.intervaly = np.clip(self.ax.dataLim.intervaly, *shown)
+        self.ax.autoscale_view()
