@@ -154,7 +154,7 @@ SATURATION = (
     between(0.5, 6),
 )
 LINE = "linear", line, {"A": 2, "B": 0.3}, between(5, 6), 0.2
-SMALL, LARGER = (5, 10, 30, 100), (20, 30, 60, 200)
+SMALL, LARGER = (5, 15, 100), (20, 30, 100)
 WEIBULL = partial(sample, "weibull", TRUTHS["weibull"])
 LOGNORMAL = partial(sample, "lognormal", TRUTHS["lognormal"])
 GRID = {
@@ -165,8 +165,8 @@ GRID = {
         for name, truth in IRREGULAR
     },
     "weibull, survival probabilities": (SMALL, survival),
-    "weibull, 90% censored at a time": ((30, 50, 100, 200), partial(WEIBULL, censor=at_a_time)),
-    "weibull, 90% censored at a count": ((30, 50, 100, 200), partial(WEIBULL, censor=at_a_count)),
+    "weibull, 90% censored at a time": ((30, 50, 100), partial(WEIBULL, censor=at_a_time)),
+    "weibull, 90% censored at a count": ((30, 50, 100), partial(WEIBULL, censor=at_a_count)),
     "lognormal, 80% censored at random": (LARGER, partial(LOGNORMAL, censor=at_random)),
     "normal regression": (SMALL, partial(regression, "normal", "mean", {"sd": 1})),
     "weibull regression": (SMALL, partial(regression, "weibull", "scale", {"shape": 2})),
@@ -175,10 +175,10 @@ GRID = {
     "own normal likelihood": (SMALL, own_likelihood),
     "decay": (SMALL, partial(curve, *DECAY, 1.5)),
     "decay, counts": (SMALL, partial(curve, *DECAY, None, errors="poisson")),
-    "decay, Huber's loss": (SMALL, partial(curve, *DECAY, 1.5, loss="huber")),
+    "decay, Huber's loss": ((10, 30, 100), partial(curve, *DECAY, 1.5, loss="huber")),
     "decay, sandwich": (SMALL, partial(curve, *DECAY, 1.5, stderr="sandwich")),
     "saturation": (SMALL, partial(curve, *SATURATION, 0.5)),
-    "dose response": ((6, 8, 16, 32), partial(curve, *RESPONSE, 7)),
+    "dose response": ((6, 8, 24), partial(curve, *RESPONSE, 7)),
     "line, intercept near its bound": (SMALL, partial(curve, *LINE, bounds={"B": (0, None)})),
     "line, absolute loss": (SMALL, partial(curve, *LINE, loss="absolute")),
 }
@@ -199,7 +199,7 @@ def cell(simulate, n):
 
 
 def main(*words):
-    header("problem", *["n: coverage"] * 4)
+    header("problem", *["n: coverage"] * 3)
     for name, (sizes, simulate) in GRID.items():
         if not words or any(word in name for word in words):
             row(name, *(cell(simulate, n) for n in sizes))

@@ -109,7 +109,7 @@ def _walk(source: Source, target: Target, known: Probed, logs: Any, wanted: Any)
     plain[waiting] = ~_ill_conditioned(source, np.flatnonzero(waiting))
     walk(source, plain, _FEW_STEPS, careful=False, attained=True)
     walk(source, plain, _STEPS, careful=False, attained=True)
-    walk(source, waiting, _STEPS, careful=True, attained=True)
+    walk(source, waiting, 2 * _STEPS, careful=True, attained=True)
     walk(*_without_optimum(source), _STEPS, careful=False, attained=False)
     return guesses
 

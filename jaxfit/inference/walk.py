@@ -166,7 +166,7 @@ def _near_supremum(problem: Problem) -> Array:
     The ascent stops early, since far along the plateau no slope would show the way back.
     """
 
-    def ascend(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def ascend(state: Any) -> Any:
         params, damping, _, rounds = state
         end = minimize(problem.expand, params, problem.box, 4, damping)
         gain = end.local.propose(end.params, 1e-4 * end.local.norms, problem.box).gain
@@ -242,7 +242,12 @@ def _advance(
     is_open = far & (level | unbounded) | (inside.distance > reach.farthest)
     is_open |= crawls & (newton > 2 * here.distance) & _has_left(inside, first, to_zero)
     is_open |= unbounded & (stride < 1e-3 * first)
-    ends = [jnp.where(here.slope > 0, newton, here.distance), to_zero, inside.distance, jnp.inf]
+    ends: Any = [
+        jnp.where(here.slope > 0, newton, here.distance),
+        to_zero,
+        inside.distance,
+        jnp.inf,
+    ]
     end = jnp.maximum(jnp.select([arrived, vanishes, blocked, is_open], ends, jnp.nan), 0)
     # Crawling along the critical level gets nowhere, and does not show where the end is.
     steps = jnp.where(crawls & (gap < 1e-3), reach.steps, walk.steps + 1)
@@ -259,7 +264,8 @@ def _best_guess(walk: _Walk, first: Array, to_zero: Array, reach: Reach) -> Arra
     inside = walk.inside
     guess = jnp.fmax(inside.distance, reach.critical * reach.error)
     is_open = (inside.root < 0.8 * reach.critical) & _has_left(inside, first, to_zero)
-    guess = jnp.where(is_open, jnp.inf, guess)
+    # A walk that was still making its way when it ran out of steps shows nothing.
+    guess = jnp.where(is_open, jnp.where(walk.restless > _PATIENCE, jnp.inf, jnp.nan), guess)
     limit = jnp.minimum(walk.outside, jnp.where(inside.distance <= to_zero, to_zero, jnp.inf))
     return jnp.where(guess > 0, jnp.minimum(guess, limit), jnp.nan)
 
