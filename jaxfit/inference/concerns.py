@@ -9,7 +9,7 @@ import numpy as np
 from jaxfit.batch.rows import Rows
 from jaxfit.curves.call import predictor_names
 from jaxfit.curves.description import QUANTILE_LOSSES
-from jaxfit.curves.structure import structure_of
+from jaxfit.curves.structure import Structure, structure_of
 from jaxfit.inference.estimates import Estimates
 from jaxfit.inference.kind import Kind
 from jaxfit.inputs.arrays import namespace
@@ -20,10 +20,18 @@ from jaxfit.solver.status import Status
 
 # The observations that are looked at together, which then stay in the cache.
 _BLOCK = 1 << 15
-# The square of five standard deviations, for the correlation between neighbours.
-_CLEAR = 25
-# Two outliers side by side are no signal, so that correlation must rest on this many pairs.
+# The neighbours that predict a point. Four can follow a wave on a slope.
+_LAGS = 4
+# The gain in twice the log-likelihood that so many coefficients get from noise once in 200,000.
+_CLEAR = 30
+# Two outliers side by side are no signal, so a correlation must rest on this many pairs.
 _FEWEST_PAIRS = 3
+# A term has missed a signal that is this many times what it explains.
+_DWARFS = 2
+# A misfit below this share of what a model's largest term explains is a mere imperfection.
+_SLIGHT = 0.1
+# The points that tell whether weights were made from y.
+_PROBED = 64
 
 
 class Concern(IntFlag):
@@ -47,13 +55,14 @@ def with_concerns(
     if xp is np:
         # A penalty holds a fit back on purpose, and a covariance makes noise look like a signal.
         explained = "covariance" in extras or (kind.tuning and kind.tuning.penalised)
-        if start is not None and not explained and np.count_nonzero(statistics["r2"] < 0.5):
+        if start is not None and not explained:
             flags[_misses_signal(kind, estimates, datasets, start)] |= Concern.MISSED_SIGNAL.value
         # The sandwich does not take the variance to be the mean.
         if kind.counts and kind.noise.stderr != "sandwich":
             flags[_has_fractions(estimates, datasets)] |= Concern.FRACTIONS.value
-        if "weighting_bias" in statistics:
-            biased = (statistics["weighting_bias"] > 1) & (estimates.status <= Status.AT_BOUND)
+        bias = statistics.get("weighting_bias")
+        if (bias := _least_bias(kind, estimates, datasets) if bias is None else bias) is not None:
+            biased = (bias > 1) & (estimates.status <= Status.AT_BOUND)
             flags[biased] |= Concern.BIASED_WEIGHTS.value
     statistics["concerns"] = flags
     return estimates
@@ -75,33 +84,114 @@ def _has_fractions(estimates: Estimates, datasets: Datasets) -> np.ndarray:
     return found.reshape(datasets.shape)
 
 
-def _misses_signal(kind: Kind, estimates: Estimates, datasets: Datasets, start: Any) -> np.ndarray:
-    """Whether a fit from a start leaves more than half of a clear signal unexplained.
+def _least_bias(kind: Kind, estimates: Estimates, datasets: Datasets) -> np.ndarray | None:
+    """For arrays of weights that were made from y, the bias in the height of the whole curve.
 
-    The likeness of neighbours in x tells how much of the variance of y is signal. So the model need
-    not be evaluated again.
+    It is in standard errors, and is the part of "weighting_bias" that needs no derivatives.
+    """
+    assert kind.noise is not None
+    if kind.noise.loss != "squared" or kind.noise.errors != "additive":
+        return None
+    if not (power := _power_of_y(datasets, estimates.status)):
+        return None
+    heights, statistics = np.full(datasets.count, np.inf), estimates.statistics
+    with np.errstate(all="ignore"):
+        for rows, points in _blocks(datasets, estimates.status <= Status.AT_BOUND):
+            heights[rows] = np.where(present(points), _weights(points) * points["y"] ** 2, 0).sum(
+                -1
+            )
+        spare = statistics["n_obs"] - len(kind.layout.free)
+        return power * np.sqrt(statistics["rss"] * spare / heights.reshape(datasets.shape))
+
+
+def _power_of_y(datasets: Datasets, status: np.ndarray) -> int:
+    """1 or 2 if the weights of the first good fit go as 1/y or 1/y^2, and else 0.
+
+    Most of its points suffice, as zero counts are often given some other weight.
+    """
+    name, y = "sigma" if "sigma" in datasets.arrays else "weights", flat(datasets.arrays["y"])
+    if name not in datasets.arrays or (given := flat(datasets.arrays[name])).size != y.size:
+        return 0
+    row = int(np.argmax(status <= Status.AT_BOUND))
+    first = datasets.lengths[:row].sum() if datasets.ragged else row * y.shape[-1]
+    y, given = (np.asarray(a).flat[first : first + _PROBED].astype(float) for a in (y, given))
+    with np.errstate(all="ignore"):
+        weights = _weights({name: given})
+        powers = np.log(weights[:-1] / weights[1:]) / np.log(np.abs(y[1:] / y[:-1]))
+    powers = powers[np.isfinite(powers)].round(2).tolist()
+    return next((power for power in (1, 2) if 2 * powers.count(power) > len(powers)), 0)
+
+
+def _weights(points: Mapping[str, Any]) -> Any:
+    return points.get("weights", 1) * points.get("sigma", 1) ** -2.0
+
+
+def _misses_signal(kind: Kind, estimates: Estimates, datasets: Datasets, start: Any) -> np.ndarray:
+    """Whether a fit from a start leaves most of a clear signal, or a term of it has missed one.
+
+    What neighbours in x cannot predict of y is noise, and the rest of the residuals is signal. So
+    unlike `residual_pattern`, this need not compile the model or evaluate it again.
     """
     assert kind.curve is not None
     assert kind.noise is not None
     structure, noise = structure_of(kind.curve.traced.program, kind.layout), kind.noise
-    waves = bool(structure.angles)
+    suspect = estimates.statistics["r2"] < 0.5
+    if structure.heights:
+        # Errors that allow for the nonlinear parameters are larger, so this lets no case slip.
+        heights = [kind.layout.free[i] for i in structure.heights]
+        suspect = suspect | (
+            _term_share(kind, estimates, heights, estimates.stderr[..., heights]) < 1
+        )
+    if not np.count_nonzero(suspect):
+        return suspect
     started = np.isfinite(start[..., list(structure.nonlinear)]).any(axis=-1)
-    suspect = started & (estimates.status <= Status.AT_BOUND) & (estimates.statistics["r2"] < 0.5)
-    found, left = np.zeros(datasets.count, bool), np.ravel(_mean_square(kind, estimates))
+    suspect = suspect & started & (estimates.status <= Status.AT_BOUND)
+    found, mean_square = np.zeros(datasets.count, bool), np.ravel(_mean_square(kind, estimates))
+    missed = np.zeros(datasets.count)
     for rows, points in _blocks(datasets, suspect):
         used, y = present(points), points["y"]
         with np.errstate(all="ignore"):
             y = np.log(y) if noise.errors == "log" else y
-            weights = points.get("weights", 1) * points.get("sigma", 1) ** -2.0
-            weights = weights / y**noise.y_power if noise.y_power else weights
+            weights = _weights(points) / y**noise.y_power if noise.y_power else _weights(points)
             weights, y = np.where(used, weights, 0), np.where(used, y, 0)
             mean = (weights * y).sum(-1, keepdims=True) / weights.sum(-1, keepdims=True)
             series = _in_order(np.sqrt(weights) * (y - mean), points, used)
             count = used.sum(-1)
-            spread = np.sqrt(np.vecdot(series, series) / count)
-            series /= spread[:, None]
-            found[rows] = _leaves_most(series, count, left[rows] / spread**2, waves)
-    return found.reshape(datasets.shape)
+            spread = np.vecdot(series, series) / count
+            series /= np.sqrt(spread)[:, None]
+            left = mean_square[rows] / spread
+            share = _unpredicted(series, count, bool(structure.angles)) / left
+            clear = -(count - 2 * _LAGS) * np.log(share) > _CLEAR
+            missed[rows] = np.where(clear & (count > 2 * _LAGS), 1 - share, 0)
+            found[rows] = missed[rows] * left > np.maximum(1 - left, 0)
+    found, missed = found.reshape(datasets.shape), missed.reshape(datasets.shape)
+    if structure.heights and (rest := ~found & (missed > 0)).any():
+        some = estimates.map(lambda array: array[rest])
+        errors = _errors_of_heights(structure, some.cov)
+        found[rest] = missed[rest] > _term_share(kind, some, heights, errors)
+    return found
+
+
+def _term_share(kind: Kind, estimates: Estimates, heights: list[int], errors: np.ndarray) -> Any:
+    """The share of the residuals that must be signal for the faintest term to have missed it.
+
+    A baseline may explain most of y, so `r2` cannot tell what a term does. Its height's error can.
+    """
+    dof = kind.degrees_of_freedom(estimates.statistics)
+    with np.errstate(all="ignore"):
+        gains = np.square(estimates.values[..., heights] / errors)
+        gain = np.maximum(_DWARFS * gains.min(-1), _SLIGHT * gains.max(-1))
+        return gain / (estimates.statistics["rss"] if dof is None else dof)
+
+
+def _errors_of_heights(structure: Structure, cov: np.ndarray) -> np.ndarray:
+    """Their standard errors if the nonlinear parameters were known."""
+    free = list(structure.layout.free)
+    cov = np.nan_to_num(cov[:, free][:, :, free].astype(float))
+    with np.errstate(all="ignore"):
+        for i in structure.nonlinear:
+            cov -= np.nan_to_num(cov[:, :, i, None] * (cov[:, None, i] / cov[:, None, i, i, None]))
+        return np.sqrt(cov[:, structure.heights, structure.heights])
 
 
 def _mean_square(kind: Kind, estimates: Estimates) -> np.ndarray:
@@ -125,20 +215,25 @@ def _in_order(values: np.ndarray, points: Mapping[str, Any], used: np.ndarray) -
     return np.take_along_axis(values, np.atleast_2d(order), axis=-1)
 
 
-def _leaves_most(series: np.ndarray, count: np.ndarray, left: np.ndarray, waves: bool) -> Any:
-    """Whether a fit that leaves so much of a variance of one has missed most of the signal."""
-    explained, found = np.maximum(1 - left, 0), np.zeros(len(left), bool)
-    # A wave of four points to the cycle shows only between second neighbours, which are opposite.
-    for lag in (1, 2) if waves else (1,):
-        products = series[:, lag:] * series[:, :-lag]
-        total = np.abs(products.sum(-1)) if waves else products.sum(-1)
-        signal = total / count
-        # The correlation between neighbours that must be left in the residuals.
-        correlation = (signal - explained) / (1 - explained)
-        clear = -count * np.log1p(-(correlation**2)) > _CLEAR
-        clear &= total**2 > _FEWEST_PAIRS * np.vecdot(products, products)
-        found |= clear & (explained < signal / 2)
-    return found
+def _unpredicted(series: np.ndarray, count: np.ndarray, waves: bool) -> np.ndarray:
+    """The mean square that an autoregression leaves of each row, by Burg's method."""
+    forward = backward = series
+    padded = count.min() < series.shape[-1]
+    for lag in range(1, _LAGS + 1):
+        forward, backward = forward[:, 1:], backward[:, :-1]
+        if padded:
+            real = np.arange(lag, series.shape[-1]) < count[:, None]
+            forward, backward = forward * real, backward * real
+        products = forward * backward
+        total = products.sum(-1)
+        # Only a wave makes neighbours opposite.
+        counts = (total**2 > _FEWEST_PAIRS * np.vecdot(products, products)) & (waves | (total > 0))
+        if counts.any():
+            squares = np.vecdot(forward, forward) + np.vecdot(backward, backward)
+            slope = np.where(counts, 2 * total / squares, 0)[:, None]
+            forward, backward = forward - slope * backward, backward - slope * forward
+    # Each direction passes over the points at one end, which may be the noisiest.
+    return np.maximum(np.vecdot(forward, forward), np.vecdot(backward, backward)) / (count - _LAGS)
 
 
 def _blocks(datasets: Datasets, chosen: np.ndarray) -> Iterator[tuple[np.ndarray, dict[str, Any]]]:

@@ -29,7 +29,8 @@ CONCERNS = {
     Concern.FRACTIONS: 'y has fractions, but errors="poisson" takes it for counts, whose variance '
     "is their mean. Fit whole counts, or give rates their exposure as weights.",
     Concern.BIASED_WEIGHTS: "weights by the observed y favour low points, and bias the fit by more "
-    'than its standard error. Use errors="poisson" for counts, or errors="log" for relative noise.',
+    'than its standard error. In fit_curve use errors="poisson" for counts, or errors="log" for '
+    "relative noise.",
 }
 
 

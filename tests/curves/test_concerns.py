@@ -31,6 +31,24 @@ def test_a_start_that_misses_a_clear_signal_is_kept_and_doubted():
         assert abs(fit.params["w"] - 3) > 0.5
 
 
+def test_a_missed_signal_is_seen_on_a_slope_and_in_few_points():
+    model, start = f"{WAVE} + c + k*x", ASTRAY | {"c": 0}
+    for slope in (0.8, 40):
+        start["k"] = slope - 0.8
+        fit, said = only_warning(jf.fit_curve, model, X, SIGNAL[1] + slope * X, start=start)
+        assert fit.r2 > 0.5
+        assert "clear signal" in said
+    few = np.where(np.arange(64) < 24, np.sin(6.5 * X) + RNG.normal(0, 0.02, 64), np.nan)
+    assert "clear signal" in only_warning(jf.fit_curve, WAVE, X, few, start=ASTRAY)[1]
+
+
+def test_a_slight_misfit_and_a_pair_of_outliers_raise_no_alarm():
+    model, start = f"{WAVE} + c + k*x", ASTRAY | {"c": 0, "k": 0}
+    assert jf.fit_curve(model, X, np.sin(X) + 0.2 * np.sin(3 * X) + X, start=start).ok
+    spiked = np.sin(X) + RNG.normal(0, 0.1, 64) + 6 * (np.arange(64) // 2 == 10)
+    assert jf.fit_curve(model, X, spiked + X, start=start).ok
+
+
 def test_a_batch_gets_one_warning_for_failures_and_concerns():
     y = np.vstack([SIGNAL, np.full(64, np.nan)])
     lazy = jf.fit_curve(WAVE, X, da.from_array(y, chunks=(2, 64)), start=ASTRAY)
@@ -88,3 +106,18 @@ def test_weights_by_y_are_doubted_when_their_bias_exceeds_the_error(weights, pow
     assert "of 1,000 datasets" in said
     assert int(said.split()[1].replace(",", "")) > 980
     assert "bias the fit by more than its standard error" in said
+
+
+def test_arrays_of_weights_that_were_made_from_y_are_doubted_too():
+    y = np.random.default_rng(1).poisson(12 + X, 64).astype(float)
+    for made in ({"weights": 1 / y}, {"sigma": np.sqrt(y)}, {"sigma": 0.05 * y}):
+        assert "weights by the observed y" in only_warning(jf.fit_curve, "linear", X, y, **made)[1]
+    _, said = only_warning(jf.curve_fit, lambda x, a, b: a * x + b, X, y, sigma=np.sqrt(y))
+    assert "weights by the observed y" in said
+    ragged = [np.full(5, np.nan), y]
+    _, said = only_warning(
+        jf.fit_curve, "linear", [X[:5], X], ragged, sigma=list(map(np.sqrt, ragged))
+    )
+    assert "(dataset=1), weights by the observed y" in said
+    jf.fit_curve("linear", X, y, sigma=np.sqrt(12 + X))
+    jf.fit_curve("linear", X, y + 100, sigma=np.sqrt(y + 100))

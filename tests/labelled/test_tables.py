@@ -188,7 +188,8 @@ def test_an_expression_may_use_the_name_of_the_column():
 
 def test_weights_are_a_rule_or_a_column():
     frame = lines().assign(**{"1/var": lambda f: 1 / f["v"]})
-    column = jf.fit_curve("linear", "t", "v", data=frame[:64], weights="1/var")
+    with pytest.warns(jf.FitWarning, match="weights by the observed y"):
+        column = jf.fit_curve("linear", "t", "v", data=frame[:64], weights="1/var")
     with pytest.warns(jf.FitWarning, match="weights by the observed y"):
         rule = jf.fit_curve("linear", "t", "v", data=frame[:64], weights="1/y")
     assert_same_fit(rule, column)

@@ -10,6 +10,8 @@ from jaxfit.adapters.scipy.covariance import covariance_of, factors_of, residual
 from jaxfit.adapters.scipy.data import read_data
 from jaxfit.adapters.scipy.options import OPEN, Options, read_options
 from jaxfit.adapters.scipy.solve import Outcome, solve
+from jaxfit.inference.concerns import Concern
+from jaxfit.report.statuses import CONCERNS
 from jaxfit.report.text import failures
 from jaxfit.result.warning import warn
 from jaxfit.solver.status import Status
@@ -109,5 +111,9 @@ def _warn(outcome: Outcome, options: Options, pcov: np.ndarray) -> None:
         from scipy.optimize import OptimizeWarning  # Imported late, as it takes long.
 
         warnings.warn(message, OptimizeWarning, stacklevel=3)
-    if options.start is not None and (lines := outcome.fit._concerns):
+    lines = outcome.fit._concerns
+    if options.start is None:
+        # Any start was this adapter's own.
+        lines = [line for line in lines if not line.endswith(CONCERNS[Concern.MISSED_SIGNAL])]
+    if lines:
         warn("\n".join(lines), stacklevel=3)
