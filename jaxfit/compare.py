@@ -26,7 +26,7 @@ from jaxfit.result.comparable import (
     is_rankable,
 )
 from jaxfit.result.lazy import LazyFit
-from jaxfit.result.warning import quietly, warn
+from jaxfit.result.warning import each_doubt_once, quietly, warn
 from jaxfit.solver.status import Status
 
 CRITERIA = ("aic", "aicc", "bic")
@@ -139,7 +139,8 @@ def compare(
     if len(observations) not in (1, 2):
         raise TypeError("compare takes families and a sample, models with x and y, or fits alone")
     mixed = len(observations) == 1 and _mixes_counts(named, observations[0])
-    results = {name: _attempt(one, observations, options) for name, one in named.items()}
+    with each_doubt_once(stacklevel=2):
+        results = {name: _attempt(one, observations, options) for name, one in named.items()}
     errors = [error for error in results.values() if isinstance(error, UnfitError)]
     if len(errors) == len(results):
         raise errors[0]
@@ -187,7 +188,7 @@ def _ranked(results: dict[str, Any], criterion: str) -> Comparison:
 
 
 class RatioTest(NamedTuple):
-    """A likelihood-ratio test for each dataset. It is NaN where either fit is not ok."""
+    """A likelihood-ratio test for each dataset. It is NaN where a likelihood is at no maximum."""
 
     statistic: Any
     df: int
@@ -213,7 +214,18 @@ def likelihood_ratio_test(restricted: Fit, full: Fit, *, boundary: bool = False)
             f"the full fit must have more free parameters than the restricted one, not "
             f"{full.n_params} against {restricted.n_params}. To rank other pairs use compare."
         )
-    statistic = np.where(restricted.ok & full.ok, 2 * (full.loglik - restricted.loglik), np.nan)
+    # An unidentified fit has fewer parameters than df counts, and one that stopped short no limit.
+    first, second = (
+        fit.ok | (is_rankable(fit) & (fit._estimates.status == Status.NO_OPTIMUM))
+        for fit in (restricted, full)
+    )
+    if (untested := ~(first & second)).any():
+        message = (
+            f"in {untested.sum():,} of {untested.size:,} datasets a fit is not ok, nor at the "
+            "limit of a bounded likelihood. Their p-values are NaN."
+        )
+        warn(message, stacklevel=2)
+    statistic = np.where(~untested, 2 * (full.loglik - restricted.loglik), np.nan)
     slack = np.finfo(full.loglik.dtype).eps ** 0.5 * (1 + np.abs(full.loglik))
     if (worse := statistic < -slack).any():
         message = (

@@ -91,6 +91,20 @@ def test_likelihood_ratio_tests():
         jf.likelihood_ratio_test(wider, poisson)
 
 
+def test_a_category_without_failures_is_tested_by_the_limit_of_its_likelihood():
+    hours, running = np.array([1.0, 2, 4, 5, 5, 5]), np.arange(6) > 2
+    options = {"right_censored": running, "data": {"g": np.repeat(["a", "b"], 3)}}
+    pooled = jf.fit_distribution("exponential", hours, **options)
+    with pytest.warns(jf.FitWarning, match=r"no events.*confint\(\)"):
+        full = jf.fit_distribution("exponential", hours, formulas={"rate": "~ g"}, **options)
+    assert_allclose(jf.likelihood_ratio_test(pooled, full).statistic, 6 * np.log(22 / 7), 1e-4)
+    x = np.linspace(-5, 5, 64)
+    with pytest.warns(jf.FitWarning):
+        fits = [jf.fit_curve(model, x, SAMPLES[0, :64]) for model in ("constant", "a*b*x + c")]
+    with pytest.warns(jf.FitWarning, match="p-values are NaN"):
+        assert np.isnan(jf.likelihood_ratio_test(*fits).pvalue)
+
+
 def test_exact_values_among_intervals_are_not_ranked_by_density_against_probability():
     k = np.array([0.0, 0, 0, 1, 1, 2])
     with pytest.raises(ValueError, match="poisson gives probabilities and exponential gives dens"):

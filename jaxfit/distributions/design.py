@@ -19,7 +19,7 @@ from jaxfit.inputs.arrays import is_traced, namespace, numbers
 from jaxfit.inputs.dataset import used_values
 from jaxfit.inputs.datasets import Datasets, read_together
 from jaxfit.inputs.ragged import Ragged, each_value, flat, ragged_among
-from jaxfit.inputs.series import refuse_text
+from jaxfit.inputs.series import as_series, narwhals, refuse_text
 from jaxfit.inputs.spelling import Spellings
 from jaxfit.inputs.tables import Labels, Table, plain
 from jaxfit.inputs.text import explain_text, is_misread, printable, quantity_in
@@ -55,7 +55,13 @@ def learn_designs(
     """
 
     def is_category(factor: Factor) -> bool:
-        return factor.transform == "C" or isinstance(table.covariate(factor.columns[0]), Labels)
+        if factor.transform or factor.expression:
+            return factor.transform == "C"
+        (name,) = factor.columns
+        column, series = table.covariate(name), as_series(table.column(name))
+        # Booleans with nulls have become floats.
+        flags = series is not None and series.dtype == narwhals().Boolean
+        return isinstance(column, Labels) or flags or flat(column).dtype == bool
 
     terms = {k: tuple(read_formula(text, table.names, is_category)) for k, text in formulas.items()}
     values = {name: _factor_values(own, table) for name, own in terms.items()}

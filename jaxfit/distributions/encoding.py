@@ -158,6 +158,15 @@ class Encoding:
         if factor.transform is None:
             return values
         transform, state = TRANSFORMS[factor.transform], self._states[factor]
+        if used is None and factor.settings.get("extrapolation") == "raise":
+            low, high = state["lower_bound"], state["upper_bound"]
+            if len(beyond := values[(values < low) | (values > high)]):
+                raise ValueError(
+                    f"{factor.text} holds {beyond[0]:g}, but {factor.name} was fitted from {low:g} "
+                    f"to {high:g}, and rows without an observation do not widen that. Leave such "
+                    "rows out, or give the spline a lower_bound and an upper_bound, or "
+                    "extrapolation='extend' or 'na'."
+                )
         # A transform fills its state from the first values that it is given.
         if used is not None and len(used) != len(values):
             transform(used, **factor.settings, _state=state)

@@ -69,6 +69,12 @@ class FittedSample:
                 Status.NO_OPTIMUM: f"no {family.name} distribution has this sample's moments"
             }
             return {Status.OK: errors} | (unmatched if method.endswith("moments") else {})
+        if self.setting.structure.regressed:
+            return {
+                Status.NO_OPTIMUM: "the fit improves without end, as when a category has no events "
+                "or the covariates separate the outcomes. confint() then gives one-sided "
+                "intervals; for estimates, merge categories or bound a coefficient"
+            }
         if family.threshold is None or self.varies:
             return {}
         return {

@@ -73,6 +73,8 @@ class _Parser:
     ) -> None:
         self.text, self.columns, self.is_category = text, columns, is_category
         self.tokens, self.place = list(_tokens(text)), 0
+        self.factors: dict[int, Factor] = {}
+        """Those that have been read, by their place in the text."""
         self.misuse = ""
         """Why an operator of the present summand seems to be meant as arithmetic."""
 
@@ -117,11 +119,8 @@ class _Parser:
             else:
                 self.misused("- removes a term, and there is no such term before it")
             if outermost and self.misuse:
-                meant = self.text[previous if removes or alone else first.start : self.next.start]
-                raise ValueError(
-                    f"in the formula {self.text!r}, {self.misuse}. For arithmetic write "
-                    f"I({printable(meant.strip())})."
-                )
+                advice = self.advice(previous if removes or alone else first.start)
+                raise ValueError(f"in the formula {self.text!r}, {self.misuse}. {advice}")
             if self.next.text not in ("+", "-"):
                 return terms
             previous = first.start
@@ -158,7 +157,8 @@ class _Parser:
         terms = base
         for _ in range(1, min(order, _HIGHEST_POWER)):
             terms = _union(_products(terms, base))
-        if not order or frozenset() in base or (order > 1 and terms.keys() == base.keys()):
+        idle = order > 1 and terms.keys() == base.keys() and not self.are_categories(_factors(base))
+        if not order or frozenset() in base or idle:
             return self.misused("^ is no power: (a + b)^2 stands for a + b + a:b")
         if order > _HIGHEST_POWER:
             return self.misused(f"interactions go up to order {_HIGHEST_POWER}")
@@ -173,19 +173,23 @@ class _Parser:
             if not self.take(")"):
                 raise self.unexpected()
             return terms
-        kind, text, _ = self.next
+        kind, text, start = self.next
         if kind is None:
             raise self.unexpected()
         self.place += 1
         if kind == "number":
             return self.misused(f"the number {text} is no term")
         if kind == "column":
-            return _union([(Factor(text.strip("`"), (text.strip("`"),)),)])
-        return _union([(read_factor(text[1:-1] if text[0] == "{" else text, self.columns),)])
+            factor = Factor(text.strip("`"), (text.strip("`"),))
+        else:
+            factor = read_factor(text[1:-1] if text[0] == "{" else text, self.columns)
+        self.factors[start] = factor
+        return _union([(factor,)])
 
     def crossed(self, left: _Terms, right: _Terms) -> _Terms:
         """The product of each term on the left with each on the right."""
-        if min(len(left), len(right)) == 1 and set(_factors(left)) & set(_factors(right)):
+        shared = set(_factors(left)) & set(_factors(right))
+        if min(len(left), len(right)) == 1 and not self.are_categories(shared):
             return self.misused("a term crossed with itself is that term, not its square")
         if frozenset() in left | right and not self.has_category(left, right):
             return self.misused("1 is the intercept, not a number")
@@ -193,6 +197,15 @@ class _Parser:
 
     def has_category(self, left: _Terms, right: _Terms) -> bool:
         return any(map(self.is_category, _factors(left | right)))
+
+    def are_categories(self, factors: Iterable[Factor]) -> bool:
+        return all(map(self.is_category, factors))
+
+    def advice(self, start: int) -> str:
+        """What to write in place of the text from `start` up to here."""
+        if any(self.is_category(f) for place, f in self.factors.items() if place >= start):
+            return "Leave that out, or put just the arithmetic, with no category, inside I(...)."
+        return f"For arithmetic write I({printable(self.text[start : self.next.start].strip())})."
 
     def misused(self, reason: str) -> _Terms:
         """Note the first misuse. The error waits until the whole summand can be quoted."""

@@ -7,6 +7,8 @@ import numpy as np
 
 from jaxfit.inputs.text import explain_text
 
+_MASKS = ("right_censored", "left_censored")
+
 
 def narwhals() -> Any:
     import narwhals.stable.v2 as module  # Imported late, as most calls have no table.
@@ -115,7 +117,7 @@ def series_values(series: Any) -> np.ndarray:
 def refuse_text(values: np.ndarray, name: str, library: str) -> None:
     """Raise if a column that should hold numbers holds any text."""
     if values.dtype.kind in "OUT" and any(isinstance(cell, str) for cell in values.flat):
-        cause = explain_text(values.ravel(), library)
+        cause = explain_text(values.ravel(), library, name.startswith(_MASKS))
         raise TypeError(f"{name} must hold real numbers, but {cause}")
 
 

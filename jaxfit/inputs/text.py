@@ -12,11 +12,15 @@ _THOUSANDS = re.compile(r"\s*[+-]?[1-9]\d{0,2}([,'’\s])\d{3}(\1\d{3})*(\.\d*)?
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"\s*(\d{{1,4}}([-/.])(\d{{1,2}}|[a-z]{{3,9}})\2\d{{1,4}}|\d{{1,2}} {_MONTH} \d{{2,4}}"
-    rf"|{_MONTH} \d{{1,2}},? \d{{4}}|\d{{1,2}}:\d\d(:\d\d(\.\d+)?)?)([ T].*)?",
+    rf"|{_MONTH} \d{{1,2}},? \d{{4}}|\d{{1,2}}:\d\d(:\d\d(\.\d+)?)?"
+    rf"|(19|20)\d\d[-/](0[1-9]|1[0-2])|{_MONTH}[ -]\d{{4}})([ T].*)?",
     re.I,
 )
-# A number with a currency, a percent sign or a unit.
-_AMOUNT = re.compile(r"\s*[-+−(]?([$€£¥]?)\s*[-+−]?\d[\d.,]*\)?(\s*[%$€£¥°].*|\s+[^\W\d]\S*)?\s*")
+# A number with a currency, a percent sign or a unit. With digits after letters it is an id.
+_AMOUNT = re.compile(
+    r"\s*[-+−(]?([$€£¥]?)\s*[-+−]?\d[\d.,]*\)?"
+    r"(\s*[%$€£¥°].*|\s+[^\W\d]\S*|[^\W\d]+(?:/[^\W\d]+)?)?\s*"
+)
 _YES_OR_NO = re.compile(r"\s*(y|yes|t|true|n|no|f|false)\s*", re.I)
 # What a terminal would act on: control characters, line separators and changes of direction.
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -24,6 +28,7 @@ _LIMIT = re.compile(r"\s*[<>≤≥]=?\s*[+-]?[\d.,]+\s*")
 _DIGIT = re.compile(r"\d")
 # Enough cells to judge by, from the first that is no number on.
 _EXAMINED = 1000
+_LISTED = 10
 
 # How each library's read_csv spells an option.
 _OPTIONS = {
@@ -54,7 +59,7 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
-def explain_text(cells: np.ndarray, library: str) -> str:
+def explain_text(cells: np.ndarray, library: str, is_mask: bool = False) -> str:
     """The first cell of a vector of objects that is to blame, and the likely remedy."""
     texts = ((row, cell) for row, cell in enumerate(cells) if isinstance(cell, str))
     first = next(((row, cell) for row, cell in texts if not _NUMBER.fullmatch(cell)), None)
@@ -68,11 +73,16 @@ def explain_text(cells: np.ndarray, library: str) -> str:
         return f"row {row} is the text {cell!r:.60}. Every cell reads as a number, so {remedy}."
     row, cell = first
     examined = [str(c) for c in cells[row : row + _EXAMINED] if isinstance(c, str)]
-    words = [text for text in examined if text.strip() and not _NUMBER.fullmatch(text)]
-    if words and (all(map(_YES_OR_NO.fullmatch, words)) or not any(map(_has_digit, cells))):
+    labels = list(dict.fromkeys(str(c) for c in cells if isinstance(c, str)))
+    words = [label for label in labels if label.strip()]
+    if words and (is_mask or all(map(_YES_OR_NO.fullmatch, words))):
         remedy = (
-            "The column seems to hold labels. If it is the one that you meant, make booleans of "
-            "it: compare it with the label that means true, as in column == 'yes'."
+            f"The labels are {_listed(labels)}. To make booleans, map each one to True or False, "
+            "and keep nulls as nulls: == would make them False, and every other spelling too."
+        )
+    elif words and not any(map(_has_digit, cells)):
+        remedy = (
+            f"The column seems to hold labels: {_listed(labels)}. Is it the one that you meant?"
         )
     else:
         remedy = _remedy(row, examined, _OPTIONS.get(library, _OPTIONS["pandas"]))
@@ -102,6 +112,11 @@ def quantity_in(labels: Sequence) -> str:
         "numbers": max([sum(bool(_NUMBER.fullmatch(text)) for text in texts), *units.values()]),
     }
     return next((kind for kind, count in counts.items() if 2 * count > max(len(texts), 2)), "")
+
+
+def _listed(labels: list[str]) -> str:
+    more = f" and {len(labels) - _LISTED:,} more" * (len(labels) > _LISTED)
+    return ", ".join(f"{label!r:.60}" for label in labels[:_LISTED]) + more
 
 
 def _has_digit(cell: object) -> bool:

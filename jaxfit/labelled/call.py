@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar
@@ -22,6 +21,7 @@ from jaxfit.labelled.arguments import are_plain, map_arrays, observed
 from jaxfit.labelled.cubes import POINTS, Cube, is_xarray, with_named_axes
 from jaxfit.labelled.groups import Groups
 from jaxfit.labelled.lazy import fit_lazily
+from jaxfit.result.warning import doubt
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -47,7 +47,7 @@ def labelled(function: Callable[P, R]) -> Callable[P, R]:
         if not is_xarray(data) and any(map(is_lazy, observed(arguments).values())):
             arguments, dim = with_named_axes(arguments), dim or POINTS
         table = _open(data, by, dim, arguments)
-        arguments = _resolve(arguments, table)
+        given, arguments = arguments, _resolve(arguments, table)
         try:
             if isinstance(table, Cube) and table.lazy:
                 fit: Any = fit_lazily(call, arguments, table)
@@ -59,9 +59,7 @@ def labelled(function: Callable[P, R]) -> Callable[P, R]:
                 error.args = (f"{error} Here {', '.join(columns)}, and rows count from 0.",)
             raise
         if not table.partial:
-            # These are no FitWarnings, which `compare` silences and a caller may well ignore.
-            for doubt in dict.fromkeys([*table.doubts, *_columns_as_parameters(arguments, table)]):
-                warnings.warn(doubt, UserWarning, stacklevel=2)
+            doubt([*table.doubts, *_columns_as_parameters(given, table)], stacklevel=2)
         return fit
 
     return call
@@ -101,7 +99,7 @@ def _resolve(arguments: Mapping[str, Any], table: Table) -> dict[str, Any]:
         is_rule = name == "weights" and isinstance(value, str) and value.startswith("1/")
         if is_rule and "x" in arguments and value not in table.names:
             return value
-        if isinstance(column := value if isinstance(value, str) else _name_of(value), str):
+        if isinstance(column := _column_of(value), str):
             columns[name] = column
         if isinstance(value, str):
             looked_up.add(name)
@@ -144,18 +142,23 @@ def _first_used(arguments: Mapping[str, Any], name: str) -> float:
 
 
 def _columns_as_parameters(arguments: Mapping[str, Any], table: Table) -> list[str]:
-    """A warning for each name in an expression that is a column's, unless it was declared."""
+    """A warning for each name in an expression that is a column's.
+
+    None is needed if the parameter is fixed, or takes its start from that column.
+    """
     if "model" not in arguments or not (columns := table.names):
         return []
     names, x = names_in(arguments["model"]), arguments["x"]
     lone = "x" if "x" in names else table.legend.columns.get("x")
     names -= set(x) if isinstance(x, Mapping) else {lone}
-    for option in ("start", "bounds", "fixed"):
-        names -= set(given) if isinstance(given := arguments.get(option), Mapping) else set()
+    if isinstance(fixed := arguments.get("fixed"), Mapping):
+        names -= set(fixed)
+    if isinstance(start := arguments.get("start"), Mapping):
+        names -= {name for name, value in start.items() if _column_of(value) == name}
     return [
         f"{name!r} is a column, but the expression fits it as a parameter, with one value for all "
         f"the rows. To use the column, add it to a dict of predictors, as in x={{{name!r}: "
-        f"{name!r}, ...}}. If a parameter is meant, rename it or give it a start."
+        f"{name!r}, ...}}. If a parameter is meant, rename it."
         for name in columns
         if name in names
     ]
@@ -166,8 +169,10 @@ def _lists_columns(value: Any, table: Table) -> bool:
     return listed and all(isinstance(name, str) and name in table.names for name in value)
 
 
-def _name_of(value: Any) -> Any:
-    """That of a series or a DataArray."""
+def _column_of(value: Any) -> Any:
+    """The name of a column, given as such or as a series or a DataArray."""
+    if isinstance(value, str):
+        return value
     return (
         (value.name or None)
         if hasattr(value, "to_numpy") and hasattr(type(value), "name")

@@ -117,10 +117,10 @@ class Groups(Table):
         import pandas as pd
 
         blank = pd.isna(values := np.asarray(column))
-        if values.dtype.kind not in "OU":
+        if values.dtype.kind not in "OUST":
             return blank
         # Only pandas reads an empty cell of text as a null.
-        spellings = Spellings(np.where(blank, "", values).tolist())
+        spellings = Spellings(np.where(blank, "", values.astype(object, copy=False)).tolist())
         if alike := spellings.lookalikes():
             self.doubts.append(
                 f"in {name!r}, the keys {alike}, and are fitted apart. If they are one, clean the "

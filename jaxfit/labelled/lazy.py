@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxfit.curves.options import check_correlated
 from jaxfit.distributions.formula import read_formula
 from jaxfit.inputs.arrays import broadcasts_to, is_lazy, numbers
 from jaxfit.inputs.options import require
@@ -27,8 +28,9 @@ def fit_lazily(function: Callable, arguments: dict[str, Any], cube: Cube) -> Laz
     shape = tuple(cube.sizes.values())
     if not math.prod(shape) * cube.length:
         raise ValueError(f"there is nothing to fit: the shape is {(*shape, cube.length)}")
-    if np.ndim(arguments.get("covariance", 0)) > 2:
+    if len(square := np.shape(arguments.get("covariance", 0))) > 2:
         raise ValueError("with dask arrays, the datasets must share one covariance")
+    check_correlated(max(square, default=0))
     gaps = _Gaps(shape, arguments)
     arguments = map_arrays(arguments, gaps.per_point, gaps.per_dataset) | {"progress": False}
     # The caller may change these before the blocks are fitted.

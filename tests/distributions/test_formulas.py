@@ -22,6 +22,7 @@ TABLE = pd.DataFrame(
         "print(6*7)": RNG.uniform(1, 3, 64),
         "g": np.resize(["b", "a", "c"], 64),
         "h": np.repeat(["u", "v"], 32),
+        "flag": np.arange(64) % 2 == 0,
         "odd": np.resize(ODD, 64),
         "y": RNG.normal(size=64),
     }
@@ -52,6 +53,8 @@ def escaped(text):
     [
         "g*h*x - g:h:x",
         "0 + g/x + h",
+        "g*(g + x) + (h)^2",
+        "flag/x",
         "(g + h + x)^2 - 1",
         "x %in% g + h:(1 + z)",
         "x/h + {x + z} + C(g, contr.sum):poly(z, 2)",
@@ -74,6 +77,15 @@ def test_any_text_can_be_a_level_and_the_baseline():
         }
         assert {name: fit.params[name] for name in fit.names[1:-1]} == pytest.approx(expected)
     assert_allclose(fit.predict({"odd": ODD}).params["mean"], means[ODD])
+
+
+def test_a_spline_names_the_range_that_it_was_fitted_on():
+    table = TABLE.assign(y=TABLE.y.mask(TABLE.x > 2.9))
+    top = f"{TABLE.x[TABLE.x <= 2.9].max():g}"
+    with pytest.raises(
+        ValueError, match=rf"x holds 2.9.*bs\(x, df=4\) was fitted from .* to {top}"
+    ):
+        normal("~ bs(x, df=4)", table).predict(table)
 
 
 def test_an_interval_is_named_by_its_text():
@@ -113,6 +125,7 @@ def test_arithmetic_is_not_read_as_another_model(formula, meant):
         ("~ scale(x, center=[[1], [2]])", "must be one number"),
         ("~ bs(x, knots=[2j])", "must be plain values"),
         ("~ log(center(x))", "not allowed"),
+        ("~ g*x - z", "no such term before it. Leave that out"),
         ("~ xx", "unknown column 'xx'. Did you mean 'x'"),
         ("~ (x + g)^50", "up to order"),
         ("y ~ x", "one right-hand side"),

@@ -207,6 +207,7 @@ def test_a_stack_of_frames_is_cut_into_blocks_of_pixels(fit):
         ({"fixed": {"c": pd.Series(np.ones(4))}}, "named for the batch's axes"),
         ({"fixed": {"c": SIGMA}}, "has the axis 't'"),
         ({"fixed": {"c": np.ones(3)}}, r"batch's \(3, 4\)"),
+        ({"covariance": np.broadcast_to(1.0, (10**6, 10**6))}, "too large|must have shape"),
         ({"loss": "hubber"}, "Did you mean 'huber'"),
     ],
 )

@@ -33,6 +33,7 @@ def regress(formula, table):
         ("5 \xb5M", "5 \u03bcM", "Unicode form"),
         ("7", "07", "number is written"),
         ("7", "7.0", "number is written"),
+        ("1.5", "1.50", "number is written"),
         ("2024-1-5", "2024-01-05", "number is written"),
     ],
 )
@@ -53,11 +54,28 @@ def test_labels_that_read_alike_are_fitted_apart_with_a_warning(one, other, caus
 
 
 def test_a_comparison_warns_of_keys_too_and_distinct_keys_pass():
-    with pytest.warns(UserWarning, match="letter case"):
-        jf.compare(["normal"], "y", data=TABLE.replace("B1", "a1"), by="well")
-    for keys in (["1.1", "1.01"], ["10", "100"], ["A1", "A10"], ["-1", "1"]):
+    with pytest.warns(UserWarning, match="letter case") as said:
+        jf.compare(["normal", "normal"], "y", data=TABLE.replace("B1", "a1"), by="well")
+    assert [warning.filename for warning in said] == [__file__]
+    spaced = ["1 11", "11 1"], ["1,05", "1,5"], [b"\x01", b"\x02"]
+    for keys in (["1.1", "1.01"], ["10", "100"], ["A1", "A10"], ["-1", "1"], *spaced):
         table = TABLE.assign(well=pd.Series(np.repeat(keys, 64), dtype=object))
         assert jf.fit_distribution("normal", "y", data=table, by="well").shape == (2,)
+
+
+def test_bytes_are_read_as_text_and_further_pairs_are_counted():
+    def fit(*keys):
+        return jf.fit_distribution("normal", TABLE.y.to_numpy(), by=np.repeat(keys, 32))
+
+    with pytest.warns(UserWarning, match=r"b'a' and b'a ' differ .*spaces.*1 more pair reads"):
+        fit(b"a", b"a ", b"b", b"B")
+    with pytest.raises(ValueError, match="missing in row 96"):
+        fit(b"a", b"b", b"c", b"")
+
+
+def test_ids_are_not_taken_for_amounts():
+    for ids in (["A1", "A2"], ["1A", "1B"], ["12ab3", "45ab3"], ["2024-001", "2024-002"]):
+        assert regress("~ well", TABLE.assign(well=np.repeat(ids, 64))).ok
 
 
 @pytest.mark.parametrize("blank", ["", " ", "\u200b"])
@@ -76,6 +94,9 @@ def test_a_blank_level_is_refused_unless_its_row_is_empty(blank):
     [
         (["5", "10"], "numbers"),
         (["5%", "10%"], "numbers"),
+        (["85C", "105C"], "numbers"),
+        (["5mg/L", "10mg/L"], "numbers"),
+        (["2024-01", "2024-02"], "dates"),
         (["5 mg", "10 mg"], "numbers"),
         (["2024-01-05", "2024-02-05"], "dates"),
         (["5 Jan 2024", "5 Feb 2024"], "dates"),
@@ -104,6 +125,19 @@ def test_a_mask_of_words_is_told_to_be_booleans(mask):
         with pytest.raises(TypeError, match=r"right_censored.*make booleans") as refusal:
             jf.fit_distribution("exponential", "hours", right_censored=given, data=table)
         assert "read_csv" not in str(refusal.value)
+        assert all(repr(label) in str(refusal.value) for label in mask)
+
+
+def test_other_text_is_not_told_to_be_booleans():
+    table = TABLE.assign(well=np.repeat(["left", "right"], 64))
+    for call, advice in [
+        (lambda: jf.fit_distribution("normal", ["1.5", "2.5", "N", "3"]), "missing value"),
+        (lambda: jf.fit_curve("linear", "well", "y", data=table), "'left', 'right'"),
+        (lambda: regress("~ log(well)", table), "'left', 'right'"),
+    ]:
+        with pytest.raises(TypeError, match=advice) as refusal:
+            call()
+        assert "booleans" not in str(refusal.value)
 
 
 def test_a_column_in_an_expression_is_not_fitted_unmentioned():
@@ -113,7 +147,9 @@ def test_a_column_in_an_expression_is_not_fitted_unmentioned():
     assert_allclose(list(fit.params.values()), np.polyfit(T, TABLE.y, 1))
     with pytest.warns(UserWarning, match="'t' is a column, but"):
         jf.fit_curve("a*x + t", "t", "y", data=table)
-    jf.fit_curve("a*t + mass", "t", "y", data=table, start={"mass": 1})
+    with pytest.warns(UserWarning, match="'mass' is a column, but"):
+        jf.fit_curve("a*t + mass", "t", "y", data=table, start={"a": 1, "mass": 1})
+    jf.fit_curve("a*t + mass", "t", "y", data=table.assign(mass=1.0), start={"mass": "mass"})
     assert jf.fit_curve("a*t + mass", {"t": "t", "mass": "mass"}, "y", data=table).names == ("a",)
 
 
