@@ -72,7 +72,7 @@ class _Walk(NamedTuple):
     end: Array
     steps: Array
     restless: Array
-    """How many of the steps did not come to rest, or did so in another basin."""
+    """How many of the steps did not come to rest, or did so in another basin or on a plateau."""
 
 
 @dataclass(frozen=True)
@@ -227,7 +227,8 @@ def _advance(
     wanted = _short_of_zero(origin.distance, wanted, to_zero)
 
     # In a valley that runs out to infinity the fit never comes to rest, and moves ever more slowly.
-    restless = walk.restless + (~at_rest | refuted)
+    stranded = known & ~within & (here.slope * here.distance < 1e-6)
+    restless = walk.restless + (~at_rest | refuted | stranded)
     crawls, gap = within & (restless > _PATIENCE), jnp.abs(here.root / critical - 1)
     arrived = known & at_rest & (gap < eps**0.3)
     # Nor does it beside a zero that the function cannot pass, as a dose under a logarithm cannot.
