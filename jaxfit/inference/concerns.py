@@ -114,7 +114,9 @@ def _power_of_y(datasets: Datasets, status: np.ndarray) -> int:
         return 0
     row = int(np.argmax(status <= Status.AT_BOUND))
     first = datasets.lengths[:row].sum() if datasets.ragged else row * y.shape[-1]
-    y, given = (np.asarray(a).flat[first : first + _PROBED].astype(float) for a in (y, given))
+    # Only these few values leave an accelerator.
+    places = np.arange(first, min(first + _PROBED, y.size))
+    y, given = (np.asarray(a[np.unravel_index(places, a.shape)], float) for a in (y, given))
     with np.errstate(all="ignore"):
         weights = _weights({name: given})
         powers = np.log(weights[:-1] / weights[1:]) / np.log(np.abs(y[1:] / y[:-1]))
