@@ -40,6 +40,7 @@ class Concern(IntFlag):
     MISSED_SIGNAL = 1
     FRACTIONS = 2
     BIASED_WEIGHTS = 4
+    BEYOND_THE_DATA = 8
 
 
 def with_concerns(
@@ -64,8 +65,18 @@ def with_concerns(
         if (bias := _least_bias(kind, estimates, datasets) if bias is None else bias) is not None:
             biased = (bias > 1) & (estimates.status <= Status.AT_BOUND)
             flags[biased] |= Concern.BIASED_WEIGHTS.value
+        if kind.noise.loss == "quantile":
+            beyond = is_beyond_the_data(kind, estimates, extras["tau"][..., 0], 0.95)
+            flags[beyond & (estimates.status <= Status.AT_BOUND)] |= Concern.BEYOND_THE_DATA.value
     statistics["concerns"] = flags
     return estimates
+
+
+def is_beyond_the_data(kind: Kind, estimates: Estimates, tau: Any, level: float) -> np.ndarray:
+    """Which quantile curves expect too few points on one side to have intervals at a level."""
+    count, tail = estimates.statistics["n_obs"], np.minimum(tau, 1 - tau)
+    # Wilks's rule for one quantile, and a point in the tail for each parameter.
+    return ((1 - tail) ** count > 1 - level) | (tail * count < len(kind.layout.free))
 
 
 def _has_fractions(estimates: Estimates, datasets: Datasets) -> np.ndarray:

@@ -10,6 +10,7 @@ from jaxfit.curves.description import QUANTILE_LOSSES
 from jaxfit.curves.structure import structure_of
 from jaxfit.distributions.observations import Points, given_ends
 from jaxfit.distributions.written import is_wide
+from jaxfit.inference.concerns import is_beyond_the_data
 from jaxfit.inference.intervals import likelihood_ends, wald_ends
 from jaxfit.inference.profile import calibrated_ends, probe
 from jaxfit.inference.source import Source
@@ -105,10 +106,8 @@ def _wald(source: Source, target: Target | None, level: float) -> tuple[Any, Any
 
 def _of_quantile_curves(source: Source, target: Target | None, level: float) -> Ends:
     """Wald's intervals, which need points on both sides of the curve and no bound in the way."""
-    found, tau = source.estimates, source.constants["tau"][..., 0]
-    count, tail = found.statistics["n_obs"], np.minimum(tau, 1 - tau)
-    # Wilks's rule for one quantile, and a point in the tail for each parameter.
-    beyond = ((1 - tail) ** count > 1 - level) | (tail * count < len(source.kind.layout.free))
+    found = source.estimates
+    beyond = is_beyond_the_data(source.kind, found, source.constants["tau"][..., 0], level)
     reasons = {
         "the quantile lies beyond the data: too few points are expected on one side of the curve. "
         "Give more points, or a tau nearer to a half": source.found & beyond,

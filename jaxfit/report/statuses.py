@@ -31,6 +31,8 @@ CONCERNS = {
     Concern.BIASED_WEIGHTS: "weights by the observed y favour low points, and bias the fit by more "
     'than its standard error. In fit_curve use errors="poisson" for counts, or errors="log" for '
     "relative noise.",
+    Concern.BEYOND_THE_DATA: "the quantile lies beyond the data, so the curve falls short of it "
+    "and its errors are too small. Give more points, or a tau nearer to a half.",
 }
 
 

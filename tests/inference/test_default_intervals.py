@@ -258,7 +258,8 @@ def test_a_profile_leaves_a_bound_of_the_caller_s():
 
 def test_a_quantile_beyond_the_data_has_no_interval():
     y, tau = 2 * X + RNG.normal(size=(3, 1000, 64)), np.array([[0.75], [0.99], [0.005]])
-    fit = jf.fit_curve("linear", X, y, loss="quantile", tau=tau)
+    with pytest.warns(jf.FitWarning, match="2,000 of 3,000.*beyond the data"):
+        fit = jf.fit_curve("linear", X, y, loss="quantile", tau=tau)
     with pytest.warns(jf.FitWarning, match="2,000 of 3,000 fits have no intervals, since the quan"):
         lower, upper = fit.confint()["B"]
     assert np.isnan([lower[1:], upper[1:]]).all()
