@@ -78,7 +78,7 @@ def has_own_bias(kind: Kind) -> bool:
 
 
 def calibrate(source: Source, level: float) -> Calibration:
-    """That of each dataset."""
+    """The critical values of each dataset, for intervals at a confidence level."""
     kind, found = source.kind, source.estimates
     bias, at_edge = np.zeros((len(found.status), 4)), -2 * np.log1p(-level)
     count, has_density = _information(source)

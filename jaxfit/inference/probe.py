@@ -50,11 +50,11 @@ class Probe:
     layout: Layout
     function: Callable
     powers: tuple[float, ...] | None
-    """Those of `calibration.dispersion_powers`."""
+    """The power of each free parameter in the product that measures the dispersion, if any."""
     sandwich: bool
     """Whether the covariance is not the inverse curvature, so that the profile must be rescaled."""
     own_bias: bool
-    """That of `calibration.has_own_bias`."""
+    """Whether to shift the critical values by Cox and Reid's adjustment."""
 
     def __call__(
         self, data: Dataset, cov: Array, calibration: Calibration, inputs: dict, consts: tuple

@@ -26,7 +26,7 @@ _FEW_STEPS, _STEPS = 6, 40
 
 
 def profile_ends(source: Source, target: Target, level: float, logs: Any) -> np.ndarray:
-    """The ends, of shape (datasets, numbers, 2). `logs` marks the numbers that are logarithms."""
+    """Profile ends, of shape (datasets, numbers, 2). `logs` marks numbers that are logarithms."""
     if not source.kind.is_likelihood:
         raise ValueError(
             "a profile needs a likelihood, and this method or loss has none. Use fit.bootstrap()."
@@ -44,9 +44,10 @@ def profile_ends(source: Source, target: Target, level: float, logs: Any) -> np.
 def calibrated_ends(
     source: Source, target: Target, level: float, logs: Any, wanted: np.ndarray
 ) -> np.ndarray:
-    """Likewise at calibrated critical values, where `wanted`, of shape (datasets, numbers or 1).
+    """Profile ends at calibrated critical values, of shape (datasets, numbers, 2).
 
-    An end is walked only where normal theory is off, and guessed where the walk fails.
+    Only those that `wanted` marks, in shape (datasets, numbers or 1), are sure to be sought. An end
+    is walked only where normal theory is off, and guessed where the walk fails.
     """
     probed = probe(source, target, level, np.asarray(wanted.any(axis=1)))
     # What the data leave undetermined has no interval to look for.
