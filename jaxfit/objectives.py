@@ -14,9 +14,8 @@ import numpy as np
 from jax import Array
 
 from jaxfit.batch.elementwise import map_elements
-from jaxfit.curves.description import QUANTILE_LOSSES
 from jaxfit.curves.options import Noise
-from jaxfit.curves.quantile import check_loss
+from jaxfit.curves.quantile import QUANTILE_LOSSES, check_loss
 from jaxfit.curves.robust import ROBUST
 from jaxfit.distributions.call import sample_arrays
 from jaxfit.distributions.checks import sample_rules

@@ -21,6 +21,17 @@ os.environ.setdefault("XLA_FLAGS", _FLAGS)
 gc.set_threshold(100_000)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--compiled", action="store_true", help="compile every job, however small")
+
+
+def pytest_configure(config):
+    if config.getoption("--compiled"):
+        from jaxfit.batch import host  # Not before the flags above are set.
+
+        host.WORTH_COMPILING = 0
+
+
 @pytest.fixture(autouse=True)
 def _same_numbers_in_any_order(request):
     """A module's `RNG` is put back after each test, so that none draws what another left."""

@@ -1,27 +1,40 @@
 """A batch to be fitted, as every scheduler sees it."""
 
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, Protocol
 
-import numpy as np
-
+from jaxfit.arrays.backend import xp
 from jaxfit.batch.rows import Rows
-from jaxfit.solver.passes import advance
-from jaxfit.solver.problem import Problem
-from jaxfit.solver.state import Pass, Plan, Report, State
-from jaxfit.solver.status import Status
+from jaxfit.batch.tiles import Columnwise
+from jaxfit.solver import stages
+from jaxfit.solver.objective import Objective, Strategy
+from jaxfit.solver.state import Report, State
 
-# The work of a pass on one dataset, against the fast pass's. The iterations of the later passes
-# vary widely between datasets, so their tiles are small for that reason too.
-_WEIGHT = {Pass.CAREFUL: 16, Pass.RUNAWAY: 32, Pass.SEARCH: 64}
+# The work of a stage on one dataset, against a round of Newton's method. Their iterations vary
+# widely between datasets, so their tiles are small for that reason too.
+_WEIGHTS = {stages.descend_carefully: 16, stages.explain_failure: 32, stages.search: 64}
 
 
-class Description(Protocol):
-    """A hashable recipe for the `Problem` of one dataset. Equal ones share compiled code."""
+class Purpose(Enum):
+    """What an objective is made for."""
+
+    FIT = 0
+    PROFILE = 1
+    """Corners are rounded, and no bound is drawn in to where the optimum must lie."""
+    DERIVATIVE = 2
+    """It is safe to differentiate backward."""
+
+
+class Spec(Protocol):
+    """All that a kind of fit is, but its numbers. Equal ones share compiled code."""
 
     @property
-    def plan(self) -> Plan: ...
-    def __call__(self, data: Any) -> Problem: ...
+    def strategy(self) -> Strategy: ...
+
+    def objective(self, data: Any, purpose: Purpose = Purpose.FIT) -> Objective:
+        """That of some datasets, whose arrays have them on the last axis."""
+
     def __hash__(self) -> int: ...
 
 
@@ -29,7 +42,7 @@ class Description(Protocol):
 class Job:
     """A batch of datasets of one padded length."""
 
-    description: Description
+    spec: Any
     data: Any
     """A pytree of shared arrays and `Rows`."""
     start: Rows
@@ -44,43 +57,24 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Advance:
-    """One pass, as a hashable function of one dataset."""
+class Advance(Columnwise):
+    """One stage of one kind of fit."""
 
-    which: Pass
-    description: Description
+    stage: stages.Stage
+    spec: Spec
     keeps_root: bool = False
     """Whether the report has the root of the covariance, which only a derivative needs."""
 
-    def __call__(self, data: Any, state: State) -> tuple[State, Report]:
-        state, report = advance(self.which, self.description(data), self.description.plan, state)
-        return state, report if self.keeps_root else without_root(report)
+    def __call__(self, data: Any, state: State) -> tuple[State, Report]:  # type: ignore[override]
+        after, report = self.stage(self.spec.objective(data), self.spec.strategy, state)
+        after = State(*(xp.asarray(a, b.dtype) for a, b in zip(after, state, strict=True)))
+        return after, report if self.keeps_root else without_root(report)
 
 
 def without_root(report: Report) -> Report:
     return {name: array for name, array in report.items() if name != "root"}
 
 
-def pass_bytes(plan: Plan, which: Pass, row_bytes: int) -> int:
-    """The size of a pass's work on one dataset, which sets the size of its tiles."""
-    walks = which == Pass.SEARCH and plan.exhaustive
-    return row_bytes * _WEIGHT.get(Pass.CAREFUL if walks else which, 1)
-
-
-def first_state(plan: Plan, start: Any, xp: Any) -> State:
-    """That of a batch before any pass."""
-    batch, first = start.shape[:-1], plan.first.value
-    if plan.first in (Pass.GUESS, Pass.SEARCH):
-        first = xp.where(xp.isnan(start).any(axis=-1), first, plan.descent.value)
-    return State(
-        params=start,
-        origin=xp.full_like(start, np.nan),
-        weak=xp.zeros(start.shape, bool),
-        status=xp.full(batch, Status.NOT_CONVERGED.value, np.int8),
-        iterations=xp.zeros(batch, np.int32),
-        stage=xp.zeros(batch, np.int8),
-        tidied=xp.zeros(batch, bool),
-        noise=xp.zeros(batch, bool),
-        resume=xp.zeros(batch, np.int8),
-        next=xp.broadcast_to(first, batch).astype(np.int8),
-    )
+def weight_of(stage: stages.Stage) -> int:
+    """The work of a stage on one dataset, as a multiple of that of a round of Newton's method."""
+    return _WEIGHTS.get(stage, 1)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfit.solver.sums import FOLD
+from jaxfit.arrays.sums import FOLD
 
 Selection = slice | np.ndarray
 
@@ -91,11 +91,6 @@ def _joins(array: np.ndarray, axes: int) -> bool:
     return array.flags.c_contiguous or all(
         steps[axis - 1] == steps[axis] * array.shape[axis] for axis in range(1, axes)
     )
-
-
-def only_row(leaf: Any) -> Any:
-    """An array of a batch of one dataset, as that dataset sees it."""
-    return leaf.load(slice(0, 1), 1, 1, {})[0] if isinstance(leaf, Rows) else leaf
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4))

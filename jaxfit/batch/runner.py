@@ -13,10 +13,21 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxfit.arrays.backend import finfo, on_host, using_jax, using_numpy, xp
+from jaxfit.arrays.columns import as_float, width
+from jaxfit.batch.host import foreseen_work, numpy_chunk, numpy_version
 from jaxfit.batch.kernels import kept
-from jaxfit.batch.rows import Selection
+from jaxfit.batch.rows import Rows, Selection
 from jaxfit.batch.settings import precision
-from jaxfit.batch.tiles import CHUNK_TILES, compile_chunk, devices, split, tile_size
+from jaxfit.batch.tiles import (
+    CHUNK_TILES,
+    as_column,
+    compile_chunk,
+    devices,
+    over_tile,
+    split,
+    tile_size,
+)
 
 # Threads for each accelerator. Copying a chunk there and back takes longer than fitting it.
 _FEEDERS = 4
@@ -47,48 +58,78 @@ def run_chunks(
     row_bytes: int,
     store: Callable[[Selection, Any], None],
     *,
+    weight: int = 1,
+    foreseen: int = 0,
     alone: bool = False,
 ) -> None:
-    """Apply a hashable, pure function of one dataset to some rows, and `store` each chunk's result.
+    """Apply a hashable, pure function to some rows, and `store` the result of each chunk.
 
-    The `Rows` among the arguments vary by dataset, and other leaves are shared. `row_bytes` is the
-    size of one array of the function's work; `alone` says that the batch has one dataset only.
-    `store` is called from several threads, each time for different rows.
+    The function is `Columnwise`, or else takes one dataset. NumPy runs it until it has had enough
+    work to be worth compiling.
+
+    Args:
+        arguments: The `Rows` among them vary by dataset, and other leaves are shared.
+        row_bytes: The size of one array of the function's work, for one dataset.
+        store: It is called from several threads, each time for different rows.
+        weight: The work on a dataset, as a multiple of that of a round of Newton's method.
+        foreseen: Work that later calls are expected to bring, in bytes as `row_bytes` are.
+        alone: Whether the batch has one dataset only.
     """
     leaves, structure, varying = split(arguments)
-    places, dtype = devices(len(rows) * row_bytes), jax.dtypes.canonicalize_dtype(float)
-    cpu = places[0].platform == "cpu"
-    tile = 1 if alone else tile_size(row_bytes, cpu)
-    tiles = _chunk_tiles(row_bytes * tile) if cpu and not alone else 1
     types = tuple(
         (leaf.row_shape, leaf.row_dtype) if flag else (leaf.shape, leaf.dtype)
         for leaf, flag in zip(leaves, varying, strict=True)
     )
-    kernel = kept(compile_chunk, function, structure, varying, types, tile, tiles, places[0])
+    work = len(rows) * row_bytes * weight
+    places, dtype = devices(work), finfo().dtype
+    cpu = places[0].platform == "cpu"
+    tile = 1 if alone else tile_size(row_bytes * weight, cpu)
+    tiles = _chunk_tiles(row_bytes * weight * tile) if cpu and not alone else 1
+    key = function, structure, varying, types, tile, tiles, places[0]
     # JAX lets go of an argument some calls later, so new arrays for each chunk would pile up.
     buffers = threading.local()
 
-    def run(work: tuple[range | np.ndarray, Any]) -> None:
-        part, device = work
-        chosen = slice(part.start, part.stop) if isinstance(part, range) else part
-        with precision(dtype):
-            inputs = [
-                leaf.load(chosen, tile, tile * tiles, vars(buffers)) if flag else leaf
-                for leaf, flag in zip(leaves, varying, strict=True)
-            ]
-            inputs = [on_device(array, device) for array in inputs]
-            outputs = kernel.on(device)(np.int32(-(-len(part) // tile)), *inputs)
-        store(chosen, jax.tree.map(lambda out: np.asarray(out)[: len(part)], outputs))
+    def load(part: range | np.ndarray, tile: int, capacity: int, buffers: dict) -> list[Any]:
+        return [
+            leaf.load(_selection(part), tile, capacity, buffers) if flag else leaf
+            for leaf, flag in zip(leaves, varying, strict=True)
+        ]
 
-    workers = _cpu_threads(len(rows) * row_bytes) if cpu else _FEEDERS * len(places)
-    share = -(-len(rows) // (tile * max(workers, len(places))))
-    if not isinstance(rows, range):
-        # Rows that have been picked out differ in their work, which shorter chunks even out.
-        share = min(share, max(share // 4, 4))
-    size = tile * min(tiles, share)
-    parts = [rows[first : first + size] for first in range(0, len(rows), size)]
-    with kernel.turn:
-        in_parallel(run, list(zip(parts, cycle(places))), workers if kernel.concurrent else 1)
+    def run_in_numpy(part: range | np.ndarray) -> None:
+        with precision(dtype), threads(1), using_numpy():
+            outputs = in_numpy(len(part), load(part, 1, len(part), {}))
+        store(_selection(part), outputs)
+
+    def run_compiled(work: tuple[range | np.ndarray, Any]) -> None:
+        part, device = work
+        with precision(dtype):
+            inputs = [on_device(a, device) for a in load(part, tile, tile * tiles, vars(buffers))]
+            outputs = kernel.on(device)(np.int32(-(-len(part) // tile)), *inputs)
+        store(_selection(part), jax.tree.map(lambda out: np.asarray(out)[: len(part)], outputs))
+
+    remote = not cpu or any(isinstance(getattr(a, "array", a), jax.Array) for a in leaves)
+    if not remote and (in_numpy := numpy_version(key, work + foreseen)):
+        in_parallel(run_in_numpy, _parts(rows, numpy_chunk(row_bytes, weight)), cores())
+        return
+
+    with using_jax():
+        kernel = kept(compile_chunk, *key)
+        workers = _cpu_threads(work) if cpu else _FEEDERS * len(places)
+        share = -(-len(rows) // (tile * max(workers, len(places))))
+        if not isinstance(rows, range):
+            # Rows that have been picked out differ in their work, which shorter chunks even out.
+            share = min(share, max(share // 4, 4))
+        parts = list(zip(_parts(rows, tile * min(tiles, share)), cycle(places)))
+        with kernel.turn:
+            in_parallel(run_compiled, parts, workers if kernel.concurrent else 1)
+
+
+def _parts(rows: range | np.ndarray, size: int) -> list:
+    return [rows[first : first + size] for first in range(0, len(rows), size)]
+
+
+def _selection(part: range | np.ndarray) -> Selection:
+    return slice(part.start, part.stop) if isinstance(part, range) else part
 
 
 def on_device(array: Any, device: Any) -> Any:
@@ -97,7 +138,13 @@ def on_device(array: Any, device: Any) -> Any:
 
 
 def map_rows(
-    function: Callable, arguments: tuple, count: int, row_bytes: int, *, alone: bool = True
+    function: Callable,
+    arguments: tuple,
+    count: int,
+    row_bytes: int,
+    *,
+    weight: int = 1,
+    alone: bool = True,
 ) -> Any:
     """A function's results for all of `count` datasets. Unless `alone`, one is a batch too."""
     parts: dict[int, Any] = {}
@@ -105,8 +152,30 @@ def map_rows(
     def store(rows: Any, result: Any) -> None:
         parts[rows.start] = result
 
-    run_chunks(function, arguments, range(count), row_bytes, store, alone=alone and count == 1)
+    foreseen = foreseen_work(function, arguments, count * row_bytes)
+    options = {"weight": weight, "foreseen": foreseen, "alone": alone and count == 1}
+    run_chunks(function, arguments, range(count), row_bytes, store, **options)  # type: ignore[arg-type]
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *map(parts.get, sorted(parts)))
+
+
+def per_dataset(function: Callable, *arguments: Any, size: int = 1) -> Any:
+    """Call a hashable JAX function of one dataset from array code over a batch.
+
+    `size` is the number of values in the largest array that it works on.
+    """
+    leaves, structure = jax.tree.flatten(arguments)
+    count, varying = width(leaves), tuple(leaf.shape[-1] > 1 for leaf in leaves)
+    turned = [
+        xp.moveaxis(leaf, -1, 0) if flag else leaf[..., 0]
+        for leaf, flag in zip(leaves, varying, strict=True)
+    ]
+    if on_host():
+        turned = [as_float(a) if a.dtype.kind == "f" else a for a in turned]
+        rows = [Rows(a) if flag else a for a, flag in zip(turned, varying, strict=True)]
+        found = map_rows(function, structure.unflatten(rows), count, size * finfo().dtype.itemsize)
+    else:
+        found = over_tile(function, structure, varying, count)(*turned)
+    return jax.tree.map(lambda array: as_column(array, True), found)
 
 
 def _cpu_threads(work: int) -> int:
@@ -121,8 +190,8 @@ def _chunk_tiles(tile_bytes: int) -> int:
 
 def in_parallel(run: Callable, parts: list, threads: int) -> list:
     """The result for each part. XLA and NumPy work on one core, but release the GIL meanwhile."""
-    if len(parts) == 1:
-        return [run(parts[0])]
+    if len(parts) == 1 or threads == 1:
+        return list(map(run, parts))
     pool = ThreadPoolExecutor(threads, thread_name_prefix="jaxfit")
     try:
         return list(pool.map(run, parts))

@@ -1,96 +1,71 @@
-"""Taking every dataset of a batch through the passes that it needs."""
+"""Taking the datasets of a batch through their stages, from the host."""
 
 import threading
-from collections.abc import Collection
+from collections.abc import Callable
 
-import jax
 import numpy as np
 
-from jaxfit.batch.job import Advance, Job, first_state, pass_bytes
+from jaxfit.batch.host import foreseen_work
+from jaxfit.batch.job import Advance, Job, weight_of
 from jaxfit.batch.progress import Progress
-from jaxfit.batch.rows import Rows, Selection, only_row
-from jaxfit.batch.runner import on_device, run_chunks
-from jaxfit.batch.single import single_for
-from jaxfit.batch.tiles import devices
-from jaxfit.solver.passes import PASSES
-from jaxfit.solver.state import Pass, Report, State
-from jaxfit.solver.status import Status
+from jaxfit.batch.rows import Rows, Selection
+from jaxfit.batch.runner import run_chunks
+from jaxfit.solver.driver import Marks, first_state, is_finished, solve
+from jaxfit.solver.stages import Stage
+from jaxfit.solver.state import Report, State
 
 
-class Solution:
-    """The states and reports of a batch on the host, filled in as its passes run."""
+def solve_on_host(job: Job, progress: Progress) -> tuple[State, Report]:
+    """The state and the report of each dataset, when its stages are done."""
+    scheduler = _Scheduler(job, progress)
+    solve(job.spec.strategy, scheduler)
+    return scheduler.state, scheduler.report
+
+
+class _Scheduler:
+    """Gathers the datasets that need a stage, so that one which none needs costs nothing."""
 
     def __init__(self, job: Job, progress: Progress) -> None:
-        self.state = _host_state(job, slice(0, job.count))
+        start = np.array(job.start.take(slice(0, job.count)), job.start.row_dtype, order="C")
+        self.state = first_state(job.spec.strategy, start, np)
         self.report: Report = {}
-        self._progress, self._lock = progress, threading.Lock()
+        self._job, self._progress, self._lock = job, progress, threading.Lock()
+        self._foreseen = foreseen_work(job.spec, job.data, job.count * job.row_bytes)
 
-    def run(self, job: Job, among: np.ndarray | None = None, skip: Collection[Pass] = ()) -> None:
-        """Run passes, on all rows or those of a mask, until only skipped ones are asked for."""
-        if job.count == 1:
-            if among is None or among[0]:
-                self._run_single(job, skip)
+    def run(self, stage: Stage, where: Marks) -> None:
+        job, rows = self._job, np.flatnonzero(where(self.state))
+        if not len(rows):
             return
-        passes = [which for which in PASSES if which not in skip]
-        while True:
-            # Earliest first, so that each later pass finds all its datasets waiting.
-            asked = (self.state.next == which.value for which in passes)
-            for which, mask in zip(passes, asked, strict=True):
-                rows = np.flatnonzero(mask if among is None else mask & among)
-                if len(rows):
-                    self._run_pass(job, which, self._in_order(rows))
-                    break
-            else:
-                return
+        run_chunks(
+            Advance(stage, job.spec),
+            (job.data, State(*map(Rows, self.state))),
+            self._in_order(rows),
+            job.row_bytes,
+            self._store,
+            weight=weight_of(stage),
+            foreseen=self._foreseen,
+            alone=job.count == 1,
+        )
 
-    def restart(self, job: Job, rows: np.ndarray, first: Pass) -> None:
-        """Forget all that was done for some rows."""
-        for whole, part in zip(self.state, _host_state(job, rows), strict=True):
-            whole[rows] = part
-        self.state.next[rows] = first
-
-    def settle(
-        self, rows: slice, done: np.ndarray, status: Status, params: np.ndarray, report: Report
-    ) -> None:
-        """Record fits that were made outside the passes, for those of some rows that are `done`."""
-        state = State(*(whole[rows] for whole in self.state))
-        state.status[done], state.iterations[done], state.next[done] = status, 1, Pass.DONE
-        self._store(rows, (state._replace(params=params), report))
+    def repeat(self, steps: Callable[[], None], where: Marks) -> None:
+        while where(self.state).any():
+            steps()
 
     def _in_order(self, rows: np.ndarray) -> range | np.ndarray:
         """Those that have taken longest share the first tiles, as they may take longest again."""
-        if len(rows) == len(self.state.next):
+        if len(rows) == self._job.count:
             return range(len(rows))
         return rows[np.argsort(-self.state.iterations[rows], kind="stable")]
-
-    def _run_pass(self, job: Job, which: Pass, rows: range | np.ndarray) -> None:
-        function = Advance(which, job.description)
-        arguments = job.data, State(*map(Rows, self.state))
-        work = pass_bytes(job.description.plan, which, job.row_bytes)
-        run_chunks(function, arguments, rows, work, self._store)
-
-    def _run_single(self, job: Job, skip: Collection[Pass]) -> None:
-        if int(self.state.next[0]) in (Pass.DONE, *skip):
-            return
-        device, state = devices(job.row_bytes)[0], State(*(array[0] for array in self.state))
-        data = jax.tree.map(lambda leaf: on_device(only_row(leaf), device), job.data)
-        single = single_for(job.description, data, state, device)
-        solved = single.run(data, single.pack(state), skip)
-        self._store(slice(1), jax.tree.map(lambda array: array[None], solved))
 
     def _store(self, rows: Selection, result: tuple[State, Report]) -> None:
         state, report = result
         with self._lock:
             for name in report.keys() - self.report.keys():
-                shape = (len(self.state.next), *report[name].shape[1:])
+                shape = (self._job.count, *report[name].shape[1:])
                 self.report[name] = np.empty(shape, report[name].dtype)
         for whole, part in zip(self.state, state, strict=True):
             whole[rows] = part
         for name, part in report.items():
             self.report[name][rows] = part
-        self._progress.add(int((state.next == Pass.DONE.value).sum()))
-
-
-def _host_state(job: Job, rows: Selection) -> State:
-    start = np.array(job.start.take(rows), job.start.row_dtype, order="C")
-    return first_state(job.description.plan, start, np)
+        if self._progress.shown:
+            self._progress.add(int(is_finished(self._job.spec.strategy, state).sum()))

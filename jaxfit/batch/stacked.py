@@ -11,13 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxfit.arrays.backend import barrier, for_xla_cpu
+from jaxfit.arrays.changes import change_in, moving
 from jaxfit.batch.meshes import replicated, split_like
 from jaxfit.batch.rows import Rows
 from jaxfit.batch.settings import usual_rules
 from jaxfit.batch.tiles import over_tile, tile_size
-from jaxfit.solver.changes import change_in, moving
-from jaxfit.solver.platform import on_cpu
-from jaxfit.solver.sums import once
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class Stacking:
 
     def tile(self, row_bytes: int) -> int:
         """The number of datasets to work on at once."""
-        return min(tile_size(row_bytes, on_cpu()), self.count)
+        return min(tile_size(row_bytes, for_xla_cpu()), self.count)
 
     def apply(self, function: Callable, arrays: Sequence[Array], rows: Array) -> Any:
         """A function of one dataset's arguments, for some rows."""
@@ -78,14 +77,16 @@ class Stacking:
         ]
         varying = tuple(map(bool, self.strides))
         if not any(varying):
-            found = function(*jax.tree.unflatten(self.structure, parts))
-            return jax.tree.map(lambda out: jnp.broadcast_to(out, (len(rows), *out.shape)), found)
+            found = over_tile(function, self.structure, varying, 1)(*parts)
+            return jax.tree.map(
+                lambda out: jnp.broadcast_to(out, (len(rows), *out.shape[1:])), found
+            )
         return over_tile(function, self.structure, varying, len(rows))(*parts)
 
 
 def take(array: Array, rows: Array) -> Array:
     """Some rows, which are known to be there."""
-    return once(array.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False))
+    return barrier(array.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False))
 
 
 @usual_rules()
@@ -134,7 +135,6 @@ def map_folded(
     function: Callable, stacking: Stacking, arrays: Sequence[Array], row_bytes: int
 ) -> Any:
     """As `map_tiles`, but its values come in tiles under a caller's vmap too."""
-    function = jax.jit(function)
 
     @usual_rules()
     def run(stacking: Stacking, arrays: list[Array]) -> Any:

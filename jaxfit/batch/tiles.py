@@ -7,9 +7,10 @@ import jax
 import numpy as np
 from jax import lax
 
+from jaxfit.arrays.backend import Array, barrier, on_host, xp
+from jaxfit.arrays.columns import as_float, spread
 from jaxfit.batch.kernels import Kernel
 from jaxfit.batch.rows import Rows
-from jaxfit.solver.sums import once
 
 # The bytes of one array in a tile, and the most datasets. An iteration keeps about ten such arrays
 # alive, and they should stay in a core's L2 cache.
@@ -44,18 +45,51 @@ def split(arguments: Any) -> tuple[list[Any], Any, tuple[bool, ...]]:
     return leaves, structure, tuple(isinstance(leaf, Rows) for leaf in leaves)
 
 
+class Columnwise:
+    """A hashable function that is array code over a batch, with the datasets on the last axis.
+
+    Any other function that is spread over a batch is a JAX function of one dataset.
+    """
+
+    def __call__(self, *arguments: Any) -> Any:
+        raise NotImplementedError
+
+
 def over_tile(function: Callable, structure: Any, varying: tuple[bool, ...], tile: int) -> Callable:
     """The function of flat leaves, of which the varying ones have a leading axis of datasets."""
 
-    def flat(*leaves: jax.Array) -> Any:
+    def flat(*leaves: Array) -> Any:
         return function(*jax.tree.unflatten(structure, leaves))
 
-    def alone(*leaves: jax.Array) -> Any:
+    def columnwise(*leaves: Array) -> Any:
+        return as_rows(flat(*barrier(list(map(as_column, leaves, varying)))), tile)
+
+    def alone(*leaves: Array) -> Any:
         inputs = (leaf[0] if flag else leaf for leaf, flag in zip(leaves, varying, strict=True))
         return jax.tree.map(lambda out: out[None], flat(*inputs))
 
+    if isinstance(function, Columnwise):
+        return columnwise
     # vmap would double the time spent tracing.
     return alone if tile == 1 else jax.vmap(flat, tuple(0 if flag else None for flag in varying))
+
+
+def as_column(array: Array, varies: bool) -> Array:
+    """An array with the datasets on its last axis, from one that has them first or is shared."""
+    if not varies:
+        return xp.asarray(array)[..., None]
+    turned = array.transpose(*range(1, array.ndim), 0)
+    return np.ascontiguousarray(turned) if on_host() else turned
+
+
+def as_rows(results: Any, count: int) -> Any:
+    """Arrays with so many datasets on their first axis, from ones that have them last."""
+
+    def turn(array: Array) -> Array:
+        array = as_float(array) if array.dtype.kind == "f" else array
+        return array.transpose(-1, *range(array.ndim - 1))
+
+    return jax.tree.map(turn, spread(results, count))
 
 
 def compile_chunk(
@@ -76,7 +110,7 @@ def compile_chunk(
     def kernel(used: jax.Array, *leaves: jax.Array) -> Any:
         def read(index: Any) -> list[jax.Array]:
             return [
-                once(lax.dynamic_slice_in_dim(leaf, index * tile, tile)) if flag else leaf
+                barrier(lax.dynamic_slice_in_dim(leaf, index * tile, tile)) if flag else leaf
                 for leaf, flag in zip(leaves, varying, strict=True)
             ]
 

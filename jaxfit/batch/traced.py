@@ -1,6 +1,6 @@
-"""The passes of a batch as one differentiable function, inside the caller's trace.
+"""The stages of a batch as one differentiable function, inside the caller's trace.
 
-It schedules as the host does: each pass gathers the datasets that ask for it into tiles.
+It schedules as the host does: each stage gathers the datasets that ask for it into tiles.
 """
 
 from collections.abc import Callable
@@ -13,13 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxfit.batch.job import Advance, Description, Job, first_state, pass_bytes, without_root
+from jaxfit.arrays.changes import is_real, moving
+from jaxfit.batch.job import Advance, Job, Spec, weight_of, without_root
 from jaxfit.batch.settings import usual_rules
 from jaxfit.batch.stacked import Stacking, foldable, map_folded, map_tiles, take
-from jaxfit.solver.changes import is_real, moving
+from jaxfit.solver.driver import Marks, first_stage, first_state, solve
 from jaxfit.solver.implicit import Optimum, inverse_hessian, tangents
-from jaxfit.solver.state import Pass, Report, State
-from jaxfit.solver.sums import for_callers_jit
+from jaxfit.solver.stages import Stage
+from jaxfit.solver.state import Report, State
 
 Solved = tuple[State, Report]
 
@@ -28,21 +29,21 @@ Solved = tuple[State, Report]
 class _Batch:
     """All that compiled code depends on, but the types of the arrays."""
 
-    description: Description
+    spec: Spec
     stacking: Stacking
     row_bytes: int
 
 
 def solve_traced(job: Job) -> Solved:
-    """The state and the report of each dataset, when its passes are done."""
+    """The state and the report of each dataset, when its stages are done."""
     stacking, arrays = Stacking.of((job.data,), job.count)
     (data,) = stacking.structure.unflatten(arrays)
     # An optimum does not depend on where the search for it began.
     arrays = jax.tree.leaves(data._replace(start=lax.stop_gradient(data.start)))
-    batch, solve = _compiled(_Batch(job.description, stacking, job.row_bytes))
+    batch, run = _compiled(_Batch(job.spec, stacking, job.row_bytes))
     # An earlier family was equal to this one then, but what it closes over may have changed since.
-    batch.description = job.description
-    state, report = solve(*arrays)
+    batch.spec = job.spec
+    state, report = run(*arrays)
     return state, without_root(report)
 
 
@@ -53,75 +54,70 @@ def _compiled(batch: _Batch) -> tuple[_Batch, Callable[..., Solved]]:
     def run(stacking: Stacking, arrays: list[Array]) -> Solved:
         return _solve(replace(batch, stacking=stacking), arrays)
 
-    solve = jax.custom_jvp(foldable(run, batch.stacking))
-    compiled = jax.jit(solve)
-    solve.defjvp(partial(_differentiate, batch, compiled), symbolic_zeros=True)
+    solver = jax.custom_jvp(foldable(run, batch.stacking))
+    compiled = jax.jit(solver)
+    solver.defjvp(partial(_differentiate, batch, compiled), symbolic_zeros=True)
     return batch, compiled
-
-
-def _step(which: Pass, description: Description) -> Callable[[Any, State], Solved]:
-    """One pass for one dataset. Batches of every size share its trace."""
-    step = Advance(which, description, keeps_root=True)
-    return partial(_jitted(step), step)
-
-
-@lru_cache(maxsize=128)
-def _jitted(_: Advance) -> Callable[[Advance, Any, State], Solved]:
-    """The pass is an argument, so that any new trace calls the functions of the present call."""
-    run = for_callers_jit()(lambda step, data, state: step(data, state))
-    return jax.jit(run, static_argnums=0)
 
 
 @usual_rules()
 def _solve(batch: _Batch, arrays: list[Array]) -> Solved:
-    plan, stacking = batch.description.plan, batch.stacking
-    start = stacking.apply(lambda data: data.start, arrays, jnp.arange(stacking.count))
-    state = first_state(plan, start, jnp)
-    passes = [partial(_run_pass, batch, arrays, which) for which in plan.passes()]
-    last = _step(plan.first if plan.closed else Pass.CAREFUL, batch.description)
-    one = State(*(array[0] for array in state))
-    shapes = jax.eval_shape(
-        lambda: stacking.apply(lambda data: last(data, one)[1], arrays, jnp.zeros(1, int))
-    )
-    report = {k: jnp.zeros((stacking.count, *s.shape[1:]), s.dtype) for k, s in shapes.items()}
-
-    def run_earliest(solved: Solved) -> Solved:
-        earliest = solved[0].next.min()
-        asked = solved[0].next == earliest
-        waiting = jnp.nonzero(asked, size=stacking.count)[0], asked.sum()
-        for run in passes:
-            solved = run(earliest, *waiting, solved)
-        return solved
-
-    return lax.while_loop(lambda s: s[0].next.min() != Pass.DONE, run_earliest, (state, report))
+    scheduler = _Scheduler(batch, arrays)
+    solve(batch.spec.strategy, scheduler)
+    return scheduler.solved
 
 
-def _run_pass(
-    batch: _Batch,
-    arrays: list[Array],
-    which: Pass,
-    due: Array,
-    waiting: Array,
-    count: Array,
-    solved: Solved,
-) -> Solved:
-    """If this pass is due, run it on the first `count` of the waiting rows."""
-    plan, stacking = batch.description.plan, batch.stacking
-    tile = stacking.tile(pass_bytes(plan, which, batch.row_bytes))
-    both = stacking.followed_by(solved[0])
+class _Scheduler:
+    """Takes the datasets of a batch through their stages, in loops over tiles."""
 
-    def run_tile(index: Array, solved: Solved) -> Solved:
-        # The last row fills the last tile, and is written again with the same values.
-        rows = take(waiting, jnp.minimum(index * tile + jnp.arange(tile), count - 1))
-        state, report = both.apply(_step(which, batch.description), [*arrays, *solved[0]], rows)
+    def __init__(self, batch: _Batch, arrays: list[Array]) -> None:
+        self.batch, self.arrays, count = batch, arrays, batch.stacking.count
+        start = batch.stacking.apply(lambda data: data.start, arrays, jnp.arange(count))
+        state = first_state(batch.spec.strategy, start, jnp)
+        self._tiles: dict[Stage, Callable] = {}
+        first = first_stage(batch.spec.strategy)
+        shapes = jax.eval_shape(self._tile(first), state, jnp.zeros(self._size(first), int))[1]
+        report = {k: jnp.zeros((count, *s.shape[1:]), s.dtype) for k, s in shapes.items()}
+        self.solved: Solved = state, report
 
-        def put(whole: Array, part: Array) -> Array:
-            return whole.at[rows].set(part, mode="promise_in_bounds", wrap_negative_indices=False)
+    def run(self, stage: Stage, where: Marks) -> None:
+        marked, size = where(self.solved[0]), self._size(stage)
+        waiting, count = jnp.nonzero(marked, size=len(marked))[0], marked.sum()
 
-        changed = {name: put(solved[1][name], part) for name, part in report.items()}
-        return jax.tree.map(put, solved[0], state), solved[1] | changed
+        def run_tile(index: Array, solved: Solved) -> Solved:
+            # The last row fills the last tile, and is written again with the same values.
+            rows = take(waiting, jnp.minimum(index * size + jnp.arange(size), count - 1))
+            state, report = self._tile(stage)(solved[0], rows.astype(int))
 
-    return lax.fori_loop(0, jnp.where(due == which, -(-count // tile), 0), run_tile, solved)
+            def put(whole: Array, part: Array) -> Array:
+                return whole.at[rows].set(
+                    part, mode="promise_in_bounds", wrap_negative_indices=False
+                )
+
+            changed = {name: put(solved[1][name], part) for name, part in report.items()}
+            return jax.tree.map(put, solved[0], state), solved[1] | changed
+
+        self.solved = lax.fori_loop(0, -(-count // size), run_tile, self.solved)
+
+    def repeat(self, steps: Callable[[], None], where: Marks) -> None:
+        def body(solved: Solved) -> Solved:
+            self.solved = solved
+            steps()
+            return self.solved
+
+        self.solved = lax.while_loop(lambda solved: where(solved[0]).any(), body, self.solved)
+
+    def _size(self, stage: Stage) -> int:
+        return self.batch.stacking.tile(self.batch.row_bytes * weight_of(stage))
+
+    def _tile(self, stage: Stage) -> Callable[[State, Array], Solved]:
+        """The stage on some rows. Its uses share one trace."""
+
+        def run(state: State, rows: Array) -> Solved:
+            step = Advance(stage, self.batch.spec, keeps_root=True)
+            return self.batch.stacking.followed_by(state).apply(step, [*self.arrays, *state], rows)
+
+        return self._tiles.setdefault(stage, jax.jit(run))
 
 
 @usual_rules()
@@ -129,7 +125,7 @@ def _differentiate(
     batch: _Batch, solve: Callable[..., Solved], arrays: tuple, changes: tuple
 ) -> tuple[Solved, Any]:
     state, report = solved = solve(*arrays)
-    stacking, given, describe = batch.stacking, moving(changes), batch.description
+    stacking, given, describe = batch.stacking, moving(changes), batch.spec
     found = Optimum(state.params, state.status, report)
     leaves = jax.tree.leaves(found)
     inverse = map_folded(

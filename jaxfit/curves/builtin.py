@@ -39,6 +39,14 @@ class Builtin(NamedTuple):
     """From a fit, the nonlinear parameters of other basins, and about their sums of squares."""
 
 
+class BuiltinTerm(NamedTuple):
+    """A built-in model, alone or as a term of a sum."""
+
+    name: str
+    places: tuple[tuple[str, int], ...]
+    """Each of its parameters that the whole model keeps, with its place among the model's."""
+
+
 def _pole_among_data(outline: Outline, params: dict[str, Array]) -> Array:
     """There is an optimum with the pole in each gap, and it fits the point beside it."""
     low, high = outline.span_of(outline.x, outline.used & (outline.x != 0))

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxfit.arrays.backend import barrier, epsilon
+from jaxfit.arrays.sums import gram, maxima, sums
 from jaxfit.curves.builtin import BUILTINS
 from jaxfit.curves.outline import Outline
 from jaxfit.curves.structure import Structure
 from jaxfit.solver.diagnosis import inverse_root
-from jaxfit.solver.linalg import epsilon
-from jaxfit.solver.sums import gram, maxima, once, sums
 
 # Standard deviations of the correlation between neighbouring residuals. A false alarm costs a
 # search, which is as much as a hundred fits.
@@ -44,7 +44,7 @@ class Pattern(NamedTuple):
 
 def residual_pattern(outline: Outline, residuals: Array, size: int, waves: bool) -> Pattern:
     """Judge the weighted residuals of a fit with `size` parameters."""
-    ordered, weights = outline.sort(once(residuals)), outline.root**2
+    ordered, weights = outline.sort(barrier(residuals)), outline.root**2
     # A wave of four points to the cycle shows only between second neighbours.
     lagged = [
         ordered * jnp.pad(ordered[lag:], (0, lag))[: len(ordered)] for lag in (1, 2)[: 1 + waves]
@@ -61,7 +61,7 @@ def residual_pattern(outline: Outline, residuals: Array, size: int, waves: bool)
     calm = (
         (scores < _ALARM) & (scores + size / jnp.sqrt(count) > -(1.2 if waves else 2) * _ALARM)
     ).all()
-    exact = squares <= 1e4 * count * epsilon(squares.dtype) ** 2
+    exact = squares <= 1e4 * count * epsilon() ** 2
     structured = ~exact & (~calm | (count - size < _FEW_POINTS))
     weak = (spread - squares) * (count - size) < (_CLEAR_WAVE if waves else _CLEAR_SIGNAL) * squares
     return Pattern(structured, weak, squares / spread)

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxfit.arrays.sums import sums
 from jaxfit.curves.outline import Outline
 from jaxfit.expressions.elementary import exp, log
-from jaxfit.solver.sums import sums
 
 Guess = Callable[[Outline], list[dict[str, Any]]]
 

@@ -1,23 +1,25 @@
 """Least squares in closed form, for models that are linear in their parameters."""
 
 import math
+from builtins import object as Survey  # PORT
 from functools import lru_cache
 from typing import Any, Self
 
 import jax.numpy as jnp
 from jax import Array, lax, vmap
 
+from jaxfit.arrays.backend import barrier
+from jaxfit.arrays.linalg import back_substitute, norm, orthogonalize, rank_tolerance, reciprocal
+from jaxfit.arrays.sums import maxima, sums, total
 from jaxfit.curves.curve import Curve
-from jaxfit.curves.squares import Squares, Survey
+from jaxfit.curves.squares import Squares
 from jaxfit.curves.structure import MOVES_VALUES, Structure
 from jaxfit.expressions.elementary import horner
 from jaxfit.expressions.rewrite import whole_exponent
 from jaxfit.inputs.dataset import broken
-from jaxfit.solver.linalg import back_substitute, norm, orthogonalize, rank_tolerance, reciprocal
 from jaxfit.solver.local import Level
-from jaxfit.solver.problem import Diagnosis
+from jaxfit.solver.objective import Diagnosis
 from jaxfit.solver.status import Status
-from jaxfit.solver.sums import maxima, once, sums, total
 
 
 class Linear(Squares):
@@ -58,8 +60,8 @@ class Linear(Squares):
             upper, jnp.eye(len(upper), dtype=upper.dtype)
         )
 
-        target = once(curve.whiten(curve.y - offset))
-        shares = once(
+        target = barrier(curve.whiten(curve.y - offset))
+        shares = barrier(
             basis @ target if self.setting.complete else jnp.stack(sums(list(basis * target)))
         )
         residuals = (target - total(shares[:, None] * basis, 0)) * (1 / self.size)

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxfit.curves.builtin import BUILTINS
+from jaxfit.curves.builtin import BUILTINS, BuiltinTerm
 from jaxfit.expressions.parser import MAX_LENGTH, parse
 from jaxfit.expressions.program import Traced, trace
 from jaxfit.expressions.user import Example, UserFunction, flatten, trace_user
@@ -102,6 +102,15 @@ class Formula:
             source
             if len(self.terms) == 1 and isinstance(source, str) and source in BUILTINS
             else None
+        )
+
+    @cached_property
+    def builtins(self) -> tuple[BuiltinTerm, ...]:
+        """Its terms that are built-in models."""
+        return tuple(
+            BuiltinTerm(t.source, tuple((own, self.names.index(n)) for own, n in t.names if n))
+            for t in self.terms
+            if isinstance(t.source, str) and t.source in BUILTINS
         )
 
     @cached_property

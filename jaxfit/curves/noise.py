@@ -5,17 +5,19 @@ constant. Data that do not stand out from it say nothing of those parameters. A 
 a spike or a slope of the noise for hundreds of iterations, and a search would find another.
 """
 
+from builtins import object as Setting  # PORT
 from functools import lru_cache
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxfit.curves.curve import Curve, Setting
+from jaxfit.arrays.backend import barrier, epsilon
+from jaxfit.arrays.linalg import norm, orthogonalize, reciprocal
+from jaxfit.arrays.sums import greatest, maxima, sums, total
+from jaxfit.curves.curve import Curve
 from jaxfit.curves.outline import Outline
 from jaxfit.curves.structure import MOVES_VALUES, SUMS
-from jaxfit.solver.linalg import epsilon, norm, orthogonalize, reciprocal
-from jaxfit.solver.sums import greatest, maxima, once, sums, total
 
 # With fewer points, in all or for each nonlinear parameter, a curve could pass for noise.
 _FEWEST_POINTS = 32
@@ -56,7 +58,7 @@ def only_noise(curve: Curve, params: Array, sound: Array) -> Array:
     before, after = sums([left**2, residuals**2])
     gain = (before - after) / after * (count - len(params))
     enough = count >= max(_FEWEST_POINTS, _POINTS_PER_PARAMETER * nonlinear)
-    inexact = before > 1e4 * count * epsilon(left.dtype) ** 2
+    inexact = before > 1e4 * count * epsilon() ** 2
     # A fit that is worse than the baseline has more descending to do.
     slight = (gain > -0.1) & (gain < jnp.where(sound & (nonlinear == 1), _GAIN_OF_ONE, _GAIN))
     return enough & inexact & slight & _is_white(outline, left)
@@ -76,7 +78,7 @@ def _beyond_baseline(outline: Outline, params: Array) -> Array:
         return curve.keep(outline.root * jnp.stack([*columns, offset]))
 
     def stays(one: Array, other: Array) -> Array:
-        return greatest(jnp.abs(one - other)) <= 8 * epsilon(one.dtype) * greatest(jnp.abs(one))
+        return greatest(jnp.abs(one - other)) <= 8 * epsilon() * greatest(jnp.abs(one))
 
     here, there = lax.map(parts, jnp.stack([params, jnp.where(params == 0, 1, 1.37 * params)]))
     # In low + (high - low) * step, neither column stays but their sum does.
@@ -85,7 +87,7 @@ def _beyond_baseline(outline: Outline, params: Array) -> Array:
     columns = jnp.where(kept[:-1, None], here[:-1], 0)
     target = jnp.where(kept[-1], outline.root * outline.y - here[-1], jnp.nan)
     rows = jnp.vstack([columns * reciprocal(norm(columns))[:, None], target])
-    return once(orthogonalize(rows, len(columns))[0][-1])
+    return barrier(orthogonalize(rows, len(columns))[0][-1])
 
 
 def _is_white(outline: Outline, residuals: Array) -> Array:

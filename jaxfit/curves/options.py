@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfit.curves.description import QUANTILE_LOSSES
+from jaxfit.curves.quantile import QUANTILE_LOSSES
 from jaxfit.curves.robust import ROBUST
 from jaxfit.inputs.arrays import broadcasts_to, is_traced, numbers
 from jaxfit.inputs.datasets import Datasets

@@ -1,9 +1,9 @@
 """The points of a dataset in order of x, with the missing ones out of the way."""
 
+from builtins import object as anyone  # PORT
+
 import jax.numpy as jnp
 from jax import Array, lax
-
-from jaxfit.solver.newton import anyone
 
 
 class Order:

@@ -4,10 +4,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxfit.arrays.linalg import reciprocal
+from jaxfit.arrays.sums import maxima, sums
 from jaxfit.curves.curve import Curve
 from jaxfit.curves.order import Order
-from jaxfit.solver.linalg import reciprocal
-from jaxfit.solver.sums import maxima, sums
 
 
 class Outline:

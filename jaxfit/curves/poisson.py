@@ -1,18 +1,20 @@
 """Curves through counts, by maximum likelihood."""
 
+from builtins import object as Setting  # PORT
+from builtins import object as Survey  # PORT
 from collections.abc import Sequence
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import gammaln
 
-from jaxfit.curves.curve import Setting
-from jaxfit.curves.squares import Linearized, Squares, Survey
+from jaxfit.arrays.backend import barrier, epsilon
+from jaxfit.arrays.linalg import norm, reciprocal
+from jaxfit.arrays.sums import sums
+from jaxfit.curves.squares import Linearized, Squares
 from jaxfit.expressions.elementary import log
 from jaxfit.inputs.dataset import Dataset
-from jaxfit.solver.linalg import epsilon, norm, reciprocal
 from jaxfit.solver.local import Level
-from jaxfit.solver.sums import once, sums
 
 
 class Poisson(Squares):
@@ -25,13 +27,13 @@ class Poisson(Squares):
     def survey(self) -> Survey:
         """Counts have a unit of their own."""
         found, curve = super().survey(), self.curve
-        rounding = epsilon(curve.y.dtype) ** 2 * sums([curve.root**2 * curve.y])[0]
+        rounding = epsilon() ** 2 * sums([curve.root**2 * curve.y])[0]
         return found._replace(size=jnp.ones_like(found.size), rounding=lax.stop_gradient(rounding))
 
     @property
     def _stiffness(self) -> float:
         """A zero count keeps the curve from going negative by a spring this stiff."""
-        return epsilon(self.start.dtype) ** -0.6
+        return epsilon() ** -0.6
 
     def _half_deviance(self, mean: Array) -> Array:
         y = self.curve.y
@@ -56,9 +58,9 @@ class Poisson(Squares):
 
     def linearize(self, params: Array, scale: Array | None) -> Linearized:
         mean, columns = self.curve.slopes(self.curve.values, params)
-        mean = once(mean)
+        mean = barrier(mean)
         variance = self._variance(mean)
-        root = once(self.curve.keep(self.root / jnp.sqrt(variance)))
+        root = barrier(self.curve.keep(self.root / jnp.sqrt(variance)))
         value, expected = sums(
             [self._half_deviance(mean), self.curve.keep(self.weights * variance)]
         )

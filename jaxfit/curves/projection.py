@@ -1,5 +1,6 @@
 """Variable projection: for any values of the nonlinear parameters, solve for the linear ones."""
 
+from builtins import object as anyone  # PORT
 from collections.abc import Sequence
 
 import jax
@@ -7,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxfit.arrays.backend import epsilon
+from jaxfit.arrays.linalg import eliminate, reciprocal
+from jaxfit.arrays.sums import gram, maxima, sums, symmetric, total
 from jaxfit.curves.outline import Outline
 from jaxfit.curves.structure import Structure
 from jaxfit.expressions.elementary import log
-from jaxfit.solver.linalg import eliminate, epsilon, reciprocal
 from jaxfit.solver.local import Box, Level, Quadratic, clip
-from jaxfit.solver.newton import anyone
-from jaxfit.solver.sums import gram, maxima, sums, symmetric, total
 
 # Roundings added to the diagonal, so that columns which depend on each other can be solved for.
 _RIDGE = 32
@@ -34,7 +35,7 @@ class Projection:
         self._size = len(structure.linear)
         self.box, self.counts = box, self.curve.setting.errors == "poisson"
         self._box = box and Box(box.lower[self.linear], box.upper[self.linear])
-        self.rounding = epsilon(self.y.dtype) ** 2 * sums([self._weigh(self.y) ** 2])[0]
+        self.rounding = epsilon() ** 2 * sums([self._weigh(self.y) ** 2])[0]
 
     def near(self, params: Array) -> "Projection":
         """With the weights that rank curves like this one as the loss would. It may be NaN."""
@@ -182,7 +183,7 @@ class Projection:
 
     def _ridged(self, matrix: Array) -> Array:
         identity = np.eye(self._size, dtype=matrix.dtype)
-        return matrix * (1 + _RIDGE * epsilon(matrix.dtype) * identity)
+        return matrix * (1 + _RIDGE * epsilon() * identity)
 
 
 def _unexplained(rows: list[list[Array]]) -> Array:
@@ -192,7 +193,7 @@ def _unexplained(rows: list[list[Array]]) -> Array:
     """
     while len(rows) > 1:
         (pivot,), *rest = rows
-        inverse = reciprocal(pivot * (1 + _RIDGE * epsilon(pivot.dtype)))
+        inverse = reciprocal(pivot * (1 + _RIDGE * epsilon()))
         rows = [
             [
                 entry - row[0] * inverse * other[0]

@@ -1,5 +1,6 @@
 """Quantile regression and least absolute deviations, solved exactly."""
 
+from builtins import object as singly  # PORT
 from typing import Self
 
 import jax
@@ -8,11 +9,12 @@ from jax import Array
 from jax.scipy.special import ndtri
 from jax.scipy.stats import norm
 
+from jaxfit.arrays.selection import order_statistic
 from jaxfit.curves.squares import Squares, factorize
-from jaxfit.solver.linalg import singly
 from jaxfit.solver.local import Level
 from jaxfit.solver.piecewise import Piecewise
-from jaxfit.solver.selection import order_statistic
+
+QUANTILE_LOSSES = ("absolute", "quantile")
 
 
 def check_loss(residuals: Array, tau: Array) -> Array:
@@ -50,7 +52,7 @@ class Quantile(Squares):
         )
 
     def weigh(self, params: Array, level: Level) -> Array:
-        return 1 / jnp.sqrt(level.unit)
+        return 1 / jnp.sqrt(level.dispersion)
 
     def covariance_root(self, params: Array, level: Level, root: Array) -> Array:
         """tau (1 - tau) over the squared density of the errors at that quantile.
@@ -58,7 +60,7 @@ class Quantile(Squares):
         For the sandwich, Powell's (1991) kernel weighs each point by its own residual.
         """
         sparsity, width = self._sparsity(params, level)
-        root = root / jnp.sqrt(level.unit)
+        root = root / jnp.sqrt(level.dispersion)
         if self.stderr is None:
             return root * jnp.sqrt(self.tau * (1 - self.tau)) * sparsity
         errors, columns = self.curve.slopes(self.residuals, params)
@@ -76,7 +78,7 @@ class Quantile(Squares):
         width = (1.96**2 * 1.5 * norm.pdf(z) ** 2 / (2 * z**2 + 1) / self.count) ** (1 / 3)
         # The fit passes through as many points as it has parameters; they are no sample of errors.
         residuals = jnp.where(self.curve.used, -self.residuals(params), jnp.inf)
-        sizes, zero = jnp.abs(residuals), 0 * level.unit
+        sizes, zero = jnp.abs(residuals), 0 * level.dispersion
         through = sizes <= order_statistic(sizes, zero + size - 1, zero)
         # Shifted to be positive. Of tied residuals, only as many as parameters are left out.
         through &= jnp.cumsum(through) <= size
@@ -86,7 +88,9 @@ class Quantile(Squares):
         low, high = jax.vmap(order_statistic, (None, 0, None))(shifted, ends, -residuals.min())
         sparsity = (high - low) * (self.dof + 1) / (ends[1] - ends[0])
         # Ties, or a single spare point, leave only the Laplace distribution's estimate.
-        sparsity = jnp.where(sparsity > 1e-6 * level.unit, sparsity, level.unit / (tau * (1 - tau)))
+        sparsity = jnp.where(
+            sparsity > 1e-6 * level.dispersion, sparsity, level.dispersion / (tau * (1 - tau))
+        )
         return sparsity, width
 
     def statistics(self, params: Array, level: Level) -> dict[str, Array]:

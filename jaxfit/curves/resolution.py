@@ -1,11 +1,12 @@
 """The step to which readings were rounded, found from the readings themselves without sorting."""
 
+from builtins import object as anyone  # PORT
+
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxfit.solver.newton import anyone
-from jaxfit.solver.selection import order_statistic
-from jaxfit.solver.sums import maxima
+from jaxfit.arrays.selection import order_statistic
+from jaxfit.arrays.sums import maxima
 
 # A reading within this share of a step from a grid point is on the grid.
 _ON_GRID = 1e-3

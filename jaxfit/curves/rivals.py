@@ -4,10 +4,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxfit.arrays.backend import barrier
+from jaxfit.arrays.linalg import eliminate
+from jaxfit.arrays.sums import gram, sums, total
 from jaxfit.curves.outline import Outline
 from jaxfit.expressions.elementary import exp
-from jaxfit.solver.linalg import eliminate
-from jaxfit.solver.sums import gram, once, sums, total
 
 # Lifetimes as shares of the range of x: a fall over the first points, and rises over the last.
 _EDGES = (0.01, -0.02, -0.07)
@@ -38,7 +39,7 @@ def _common_rate(outline: Outline, params: dict[str, Array]) -> Array:
     """How fast the curve falls for each unit of its height, by regression."""
     rates, root = [1 / params[f"tau{k}"] for k in (1, 2)], outline.root
     terms = [
-        once(outline.curve.keep(root * params[f"amplitude{k}"] * exp(-outline.x * rate)))
+        barrier(outline.curve.keep(root * params[f"amplitude{k}"] * exp(-outline.x * rate)))
         for k, rate in enumerate(rates, 1)
     ]
     height, fall = terms[0] + terms[1], terms[0] * rates[0] + terms[1] * rates[1]

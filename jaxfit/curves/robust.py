@@ -1,19 +1,20 @@
 """M-estimators: losses that give outliers less weight than squares do."""
 
+from builtins import object as Setting  # PORT
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxfit.curves.curve import Setting
+from jaxfit.arrays.backend import barrier
+from jaxfit.arrays.linalg import reciprocal, square_root
+from jaxfit.arrays.selection import order_statistic
+from jaxfit.arrays.sums import sums
 from jaxfit.curves.resolution import resolution
 from jaxfit.curves.squares import Linearized, Squares
 from jaxfit.inputs.dataset import Dataset
-from jaxfit.solver.linalg import reciprocal, square_root
 from jaxfit.solver.local import Level
-from jaxfit.solver.selection import order_statistic
-from jaxfit.solver.sums import once, sums
 
 _NORMAL_QUARTILE = 0.6744897501960817
 
@@ -74,9 +75,9 @@ class MEstimate(Squares):
         self._step = resolution(curve.y, curve.used, self.count) if given is None else given[0]
         steps = self.root * self._step
         steps = steps * reciprocal(curve.y) if setting.errors == "log" else steps
-        self._steps = once(steps if curve.mixing is None else steps * jnp.diagonal(curve.mixing))
+        self._steps = barrier(steps if curve.mixing is None else steps * jnp.diagonal(curve.mixing))
         """The residual that one step of rounded readings makes at each point, or zero."""
-        self._per_step = once(reciprocal(self._steps))
+        self._per_step = barrier(reciprocal(self._steps))
 
     @property
     def robust(self) -> Robust:
@@ -115,11 +116,11 @@ class MEstimate(Squares):
 
     def linearize(self, params: Array, scale: Array | None) -> Linearized:
         residuals, columns = self.curve.slopes(self.residuals, params)
-        residuals = once(residuals)
+        residuals = barrier(residuals)
         own = self._scale(residuals, scale)
         before = own if scale is None else scale
         z = self._squared(residuals, own)
-        root, influence = once(square_root(self._weights(z))), residuals * self.robust.weight(z)
+        root, influence = barrier(square_root(self._weights(z))), residuals * self.robust.weight(z)
         value, comparable, spread = sums(
             [
                 self.robust.value(z),
@@ -153,7 +154,7 @@ class MEstimate(Squares):
         weights = bends if self.stderr == "hessian" else self.curve.keep(self._weights(z))
         bend, square, weight = (part / self.count for part in sums([bends, bends**2, weights]))
         factor = 1 + len(params) / self.count * (square / bend**2 - 1)
-        return factor * level.unit * weight / bend**2
+        return factor * level.dispersion * weight / bend**2
 
     def statistics(self, params: Array, level: Level) -> dict[str, Array]:
         rss = jnp.square(self.residuals(params)).sum() * self.size**2

@@ -146,7 +146,7 @@ def _fit(
     else:
         last = minimize(thin.expand, start, limits, iterations)
         end, value = last.params, last.local.level.value
-        slack = 1e-4 * last.local.level.unit + resolution(last.local, end)
+        slack = 1e-4 * last.local.level.dispersion + resolution(last.local, end)
     usable = jnp.isfinite(value) & ~_is_spurious(whole, end)
     return end, near, jnp.where(usable, value, jnp.inf), slack
 

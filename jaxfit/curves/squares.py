@@ -1,32 +1,33 @@
-"""Least squares as a `Problem`, and what the other losses share with it."""
+"""Least squares as an `Objective`, and what the other losses share with it."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
 
-from jaxfit.curves.curve import Curve, Setting
-from jaxfit.curves.noise import only_noise
-from jaxfit.curves.starts import CurveProblem
-from jaxfit.expressions.derivatives import triangle
-from jaxfit.inputs.dataset import Dataset, broken, data_status
-from jaxfit.solver.linalg import (
-    epsilon,
+from jaxfit.arrays.backend import Array, barrier, epsilon, stop_gradient, xp
+from jaxfit.arrays.blocks import map_blocks, sum_blocks
+from jaxfit.arrays.columns import join, shared, stack
+from jaxfit.arrays.linalg import (
+    diag,
+    diagonal,
+    factorize,
+    in_basis,
+    inverse_root,
     norm,
     orthogonalize,
-    product,
     reciprocal,
-    singly,
     square_root,
+    transpose,
 )
+from jaxfit.arrays.sums import all_of, cross, gram, maxima, product, sums, symmetric, total
+from jaxfit.curves.curve import Curve
+from jaxfit.inputs.dataset import broken, data_status
 from jaxfit.solver.local import Factored, Level, Quadratic
-from jaxfit.solver.penalty import Penalty
+from jaxfit.solver.objective import Objective
+from jaxfit.solver.state import Report
 from jaxfit.solver.status import Status
-from jaxfit.solver.sums import FEW_PARAMETERS, cross, gram, maxima, once, sums, symmetric, total
 
 
 class Linearized(NamedTuple):
@@ -38,253 +39,202 @@ class Linearized(NamedTuple):
     """None if the objective is half the sum of the squares of `residual`."""
 
 
-class Survey(NamedTuple):
-    """What a fit needs to know of the data as a whole."""
-
-    size: Array
-    """The unit of the residuals."""
-    points: Array
-    faults: Array
-    rounding: Array
-    total_squares: Array
-    """Of y about its mean, unweighted."""
-
-
-class Squares(CurveProblem):
+class Squares(Objective):
     """Half the sum of squared residuals, in units of the largest weighted observation.
 
-    Those units keep squares in range, for data of any size.
+    Those units keep squares in range, for data of any size. Another loss is a function of the
+    `fitted` values, and gives its own `loss`, `loss_slopes` and `linearize`.
     """
 
-    def __init__(self, setting: Setting, data: Dataset) -> None:
-        super().__init__(setting, data)
-        curve, self.absolute, self.stderr = self.curve, setting.absolute, setting.stderr
-        self.size, self.count, faults, self.rounding, self.total_squares = self.survey()
-        self.root = once(curve.root * (1 / self.size))
+    def __init__(self, curve: Curve) -> None:
+        spec, data = curve.spec, curve.data
+        self.curve, self.spec, self.start, self.box = curve, spec, data.start, data.box
+        self.regular = shared([i in spec.structure.linear for i in range(len(data.start))])
+
+        self.size, self.rounding = stop_gradient(self.measure())
+        """The unit of the residuals, and the rounding in the sum of their squares."""
+        self.root = barrier(curve.root * (1 / self.size))
         self.per_objective = 0.5 / self.size**2
+        self.count, faults = sums([curve.used, broken(data.points, spec.rules)])
         self.dof = self.count - len(self.start)
 
         # Without a spare point there is nothing to estimate the noise from.
-        enough = self.dof >= (0 if self.absolute else 1)
-        self.status = data_status(data, faults, enough)
-        # A plain call has refused these values already, but a traced one cannot.
-        tau, scale = (data.extras.get(name, np.array([0.5])) for name in ("tau", "loss_scale"))
-        sound = ((tau > 0) & (tau < 1) & (scale > 0) & (scale < np.inf))[0]
+        status = data_status(data, faults, self.dof >= (0 if spec.absolute else 1))
+        # An eager call has refused these values already, but a traced one cannot.
+        tau, scale = (data.extras.get(name, [0.5])[0] for name in ("tau", "loss_scale"))
+        sound = (tau > 0) & (tau < 1) & (scale > 0) & (scale < xp.inf)
         if curve.mixing is not None:
-            sound &= jnp.isfinite(curve.mixing).all()
-        self.status = jnp.where(sound, self.status, Status.INVALID_DATA)
+            sound = sound & xp.isfinite(curve.mixing).all((0, 1))
+        self.status = xp.where(sound, status, Status.INVALID_DATA)
 
-    def over_points(self, function: Callable, *shared: Any, combine: Callable = jnp.sum) -> Any:
-        """`function(curve, *shared)`, whose results for parts of the data would `combine` so."""
-        return function(self.curve, *shared)
+    def measure(self) -> tuple[Array, Array]:
+        """The unit of the residuals, and the rounding of a sum of squares in it."""
+        curve = self.curve
+        # Rounding in y is relative, which on the log scale is absolute.
+        sizes = curve.whiten(abs(curve.target) + (self.spec.errors == "log"))
+        (largest,) = maxima([abs(sizes)])
+        size = xp.where(largest > 0, largest, 1)
+        return size, epsilon() ** 2 * sums([(sizes * (1 / size)) ** 2])[0]
 
-    def survey(self) -> Survey:
-        def sizes(curve: Curve) -> Array:
-            # Rounding in y is relative, which on the log scale is absolute.
-            return curve.whiten(jnp.abs(curve.target) + (self.setting.errors == "log"))
+    @property
+    def _divisible_length(self) -> int:
+        """The number of points, if sums over them can be taken in blocks, and else zero."""
+        separable = self.spec.program.pointwise and self.curve.mixing is None
+        return self.curve.length * (
+            separable and type(self) is Squares and not self.curve.model.safely
+        )
 
-        def extremes(curve: Curve) -> list[Array]:
-            return maxima([jnp.abs(sizes(curve)), jnp.where(curve.used, curve.y, -jnp.inf)])
+    def fitted(self, params: Array, degree: int = 0) -> list[Array]:
+        """What the objective depends on the parameters through, and its derivatives."""
+        return self.curve.residuals(params, self.root, degree)
 
-        def totals(curve: Curve, size: Array, top: Array) -> list[Array]:
-            # Measured from one of the values, the spread takes one pass and loses no digits.
-            offsets = curve.keep(curve.y - top)
-            flags = curve.used, broken(curve.data.points, self.setting.rules)
-            counted = [flag.astype(top.dtype) for flag in flags]
-            return sums([*counted, (sizes(curve) * (1 / size)) ** 2, offsets, offsets**2])
+    def loss(self, fitted: Array, level: Level | None) -> Array:
+        """What each observation adds to the objective. Without a level, any scale is its own."""
+        return xp.square(fitted) / 2
 
-        # No result depends on the choice of these two.
-        largest, top = lax.stop_gradient(self.over_points(extremes, combine=jnp.max))
-        size = jnp.where(largest > 0, largest, 1)
-        count, faults, energy, first, second = self.over_points(totals, size, top)
-        rounding = epsilon(top.dtype) ** 2 * lax.stop_gradient(energy)
-        return Survey(size, count, faults, rounding, second - first**2 / count)
-
-    def residuals(self, params: Sequence[Array] | Array) -> Array:
-        return self.curve.residuals(params, self.root)
+    def loss_slopes(self, fitted: Array, level: Level | None) -> tuple[Array, Any]:
+        """The first and the second derivative of that, at a constant scale."""
+        return fitted, 1.0
 
     def linearize(self, params: Array, scale: Array | None) -> Linearized:
-        residual, columns = self.curve.slopes(self.residuals, params)
+        residual, *columns = self.fitted(params, 1)
         return Linearized(columns, residual)
+
+    def step_weights(self, fitted: Array, level: Level) -> Any:
+        """What `linearize` multiplies the squared derivatives of the `fitted` values by."""
+        return 1.0
 
     def level(self, squares: Array) -> Level:
         """The level of a sum of squared residuals."""
-        return Level(squares / 2, squares / jnp.maximum(self.dof, 1), self.rounding)
-
-    def products(self, params: Array, scale: Array | None) -> tuple[Array, Level | None]:
-        """The inner products of the columns and the residual of `linearize`, and its level."""
-        columns, residual, level = self.linearize(params, scale)
-        return gram([*columns, residual]), level
-
-    def reduced(self, params: Array, scale: Array | None) -> Linearized:
-        """Vectors with those inner products, which may be shorter than the data."""
-        return self.linearize(params, scale)
-
-    def expand(self, params: Array, scale: Array | None) -> Quadratic:
-        products, level = self.products(params, scale)
-        curvature = products[:-1, :-1]
-        level = level or self.level(products[-1, -1])
-        local = Quadratic(level, products[-1, :-1], curvature, jnp.sqrt(jnp.diagonal(curvature)))
-        return self.penalty.added_to_quadratic(local, params) if self.penalty else local
-
-    def factor(self, params: Array, scale: Array | None) -> Any:
-        columns, residual, level = self.reduced(params, scale)
-        _, upper, norms = factorize(columns, residual)
-        gradient = norms * total(upper[:, :-1] * upper[:, -1:], 0)
-        level = level or self.level(jnp.square(residual).sum())
-        local = Factored(level, gradient, upper[:, :-1].T, upper[:, -1], norms, jnp.ones((), bool))
-        return self.penalty.added_to_factored(local, params) if self.penalty else local
-
-    def bend(self, params: Array, step: Array, level: Level) -> Array:
-        def squares(curve: Curve, ends: Array, size: Array) -> Array:
-            before, after = jax.vmap(curve.linked)(ends)
-            change = curve.whiten(after - before, curve.root * (1 / size))
-            return jnp.square(self.weigh(params, level) * change).sum()
-
-        bend = self.over_points(squares, jnp.stack([params, params + step]), self.size)
-        return bend + self.penalty.bend(params, step) if self.penalty else bend
+        return Level(squares / 2, squares / xp.maximum(self.dof, 1), self.rounding)
 
     def value(self, params: Array) -> Array:
-        level = lax.stop_gradient(self.linearize(params, None).level) or self.level(self.rounding)
-        (value,) = sums([self.loss(params, level)])
-        return value + self.penalty.value(params) if self.penalty else value
+        def add(part: Squares, params: Array) -> Array:
+            return sums([part.loss(part.fitted(params)[0], None)])[0]
 
-    def only_noise(self, params: Array, sound: Array) -> Array:
-        # The baseline knows nothing of correlated errors, or of what a penalty or optimiser finds.
-        if self.penalty or self.optimise or self.curve.mixing is not None:
-            return jnp.zeros((), bool)
-        return only_noise(self.curve, params, sound)
+        return sum_blocks(add, self, self._divisible_length, params)
 
-    def penalise(self, penalty: Penalty) -> None:
-        """The size of the errors still takes a spare point to estimate."""
-        status = self.status
-        super().penalise(penalty)
-        self.status = self.status if self.absolute else status
+    def expand(self, params: Array, scale: Array | None) -> Quadratic:
+        def multiply(part: Squares, params: Array) -> tuple[Array, Level | None]:
+            columns, residual, level = part.linearize(params, scale)
+            return gram([*columns, residual]), level
 
-    def fitted(self, params: Sequence[Array] | Array) -> Array:
-        """What the objective depends on the parameters through."""
-        return self.residuals(params)
+        products, level = sum_blocks(multiply, self, self._divisible_length, params)
+        curvature, level = products[:-1, :-1], level or self.level(products[-1, -1])
+        return Quadratic(level, products[-1, :-1], curvature, xp.sqrt(diagonal(curvature)))
 
-    def influence(self, fitted: Array) -> Array:
-        """The derivative of the objective in each of those."""
-        return fitted
+    def factor(self, params: Array, scale: Array | None) -> Any:
+        def triangle(part: Squares, params: Array) -> tuple[Array, Level | None]:
+            columns, residual, level = part.linearize(params, scale)
+            left, upper, norms = factorize(columns, residual)
+            upper = join([upper[:, :-1] * norms, upper[:, -1:]], 1)
+            return join([upper, join([0 * norms, norm(left[-1:])])[None]]), level
 
-    def equations(self, params: Array, held: Array) -> Sequence[Array]:
-        fitted, columns = self.curve.slopes(self.fitted, params)
-        influence = self.influence(fitted)
-        return [column * influence for column in columns]
+        # The triangles of the blocks, one after another, have the inner products of the whole.
+        triangles, level = map_blocks(triangle, self, self._divisible_length, params)
+        *columns, residual = transpose(triangles.reshape(-1, *triangles.shape[2:]))
+        _, upper, norms = factorize(columns, residual)
+        gradient = norms * total(upper[:, :-1] * upper[:, -1:])
+        level = jax.tree.map(lambda a: a[0], level) or self.level(total(xp.square(residual)))
+        convex = xp.ones_like(level.value, bool)
+        return Factored(level, gradient, transpose(upper[:, :-1]), upper[:, -1], norms, convex)
 
-    def hessian(self, params: Array, basis: Array, held: Array) -> Array:
-        """Only the slopes of the model need the basis before they are summed, which saves work."""
-        if self.reverse_only or len(params) > FEW_PARAMETERS:
-            return super().hessian(params, basis, held)
-        fitted, columns, bends = triangle(self.fitted, list(params))
-        influence, respond = jax.linearize(self.influence, fitted)
-        moves = [sum(map(jnp.multiply, columns, direction)) for direction in basis.T]
-        second = symmetric(sums([bend * influence for bend in bends]))
-        return cross(moves, list(map(respond, moves))) + product(basis.T, product(second, basis))
+    def curvature_along(self, params: Array, step: Array, level: Level) -> Array:
+        def add(part: Squares, params: Array, step: Array) -> Array:
+            before, after = (part.fitted(point)[0] for point in (params, params + step))
+            return sums([part.step_weights(before, level) * xp.square(after - before)])[0]
+
+        return sum_blocks(add, self, self._divisible_length, params, step)
+
+    def gradient(self, params: Array, held: Array) -> Array:
+        fitted, *columns = self.fitted(params, 1)
+        influence = self.loss_slopes(fitted, None)[0]
+        return stack(sums([column * influence for column in columns]))
 
     def curvature(self, params: Array, basis: Array) -> tuple[Level, Array]:
         columns, residual, level = self.linearize(params, None)
-        products = gram([*product(basis.T, jnp.stack(columns)), residual])
+        products = gram([*product(transpose(basis), stack(columns)), residual])
         return level or self.level(products[-1, -1]), products[:-1, :-1]
 
-    def differentiable(self, report: dict[str, Array]) -> Self:
-        self.curve.bind_safely()
-        return self
-
-    def weigh(self, params: Array, level: Level) -> Array | float:
-        """What `linearize` multiplies the derivatives of the residuals by."""
-        return 1.0
-
-    def loss(self, params: Array, level: Level) -> Array:
-        """What each observation adds to the objective."""
-        return jnp.square(self.residuals(params)) / 2
-
     def variance(self, params: Array, level: Level) -> Array:
-        """What the inverse curvature is multiplied by to give the covariance."""
-        return self.size**-2 if self.absolute else level.unit
+        return self.size**-2 if self.spec.absolute else level.dispersion
 
-    def covariance_root(self, params: Array, level: Level, root: Array) -> Array:
-        if self.stderr is None:
-            return root * jnp.sqrt(self.variance(params, level))
-
-        def loss_at(move: Array) -> Array:
-            return self.loss(params + (root * move).sum(axis=1), level)
+    def covariance_root(self, params: Array, level: Level, root: Array, penalty: Any = 0) -> Array:
+        deviation = xp.sqrt(self.variance(params, level))
+        if self.spec.stderr is None:
+            return root * deviation
 
         # Along the columns of `root` the curvature is near the identity, whatever the conditioning.
-        differentiate = jax.jacrev if self.reverse_only else jax.jacfwd
-        origin, spare = jnp.zeros_like(params), jnp.diag((root == 0).all(axis=0))
-        if self.stderr == "hessian":
-            hessian = differentiate(differentiate(lambda move: loss_at(move).sum()))(origin)
-            hessian += self.penalty.in_basis(params, root)[1] if self.penalty else 0
-            inverse = singly(lambda h: jnp.linalg.inv(jnp.linalg.cholesky(h)), hessian + spare)
-            return root @ inverse.T * jnp.sqrt(self.variance(params, level))
-        scores = differentiate(loss_at)(origin)
-        # The HC3 form, which keeps its coverage in small samples and at points of high leverage.
-        whitened = jnp.stack(self.linearize(params, level.scale).columns).T @ root
-        slack = 1 - jnp.square(whitened).sum(axis=1, keepdims=True)
-        # A point that the curve must pass through shows none of its noise; the others' stands in.
-        pooled = whitened * jnp.sqrt(self.variance(params, level))
-        scores = jnp.where(slack > epsilon(slack.dtype) ** 0.5, scores * reciprocal(slack), pooled)
-        return root @ singly(lambda rows: jnp.linalg.qr(rows)[1], jnp.vstack([scores, spare])).T
+        size, spare = len(params), diag(all_of(root == 0).astype(root.dtype))
+        fitted, *rest = self.fitted(params, 2 if self.spec.stderr == "hessian" else 1)
+        moves, (slope, second) = (
+            product(transpose(root), stack(rest[:size])),
+            self.loss_slopes(fitted, level),
+        )
+        if self.spec.stderr == "hessian":
+            hessian = cross(list(moves), list(moves * second)) + penalty + spare
+            hessian = hessian + in_basis(symmetric(sums([a * slope for a in rest[size:]])), root)
+            inverse, pivots = inverse_root(hessian)
+            return xp.where(all_of(pivots > 0), product(root, inverse) * deviation, xp.nan)
 
-    def statistics(self, params: Array, level: Level) -> dict[str, Array]:
-        rss = 2 * level.value * self.size**2
-        if self.absolute:
+        # The HC3 form, which keeps its coverage in small samples and at points of high leverage.
+        whitened = moves * square_root(self.step_weights(fitted, level))
+        slack = 1 - total(xp.square(whitened))
+        # A point that the curve must pass through shows none of its noise; the others' stands in.
+        scores = xp.where(
+            slack > epsilon() ** 0.5, moves * slope * reciprocal(slack), whitened * deviation
+        )
+        lengths = norm(scores)
+        upper = orthogonalize(scores * reciprocal(lengths)[:, None], size)[1]
+        return product(root, transpose(upper * lengths))
+
+    def statistics(self, params: Array, level: Level) -> Report:
+        curve, rss = self.curve, 2 * level.value * self.size**2
+        if self.spec.absolute:
             loglik = -(rss + self.count * math.log(2 * math.pi)) / 2
         else:
-            log_variance = jnp.log(2 * level.value / self.count) + 2 * jnp.log(self.size)
+            log_variance = xp.log(2 * level.value / self.count) + 2 * xp.log(self.size)
             loglik = -self.count * (log_variance + math.log(2 * math.pi) + 1) / 2
-        plain = not self.curve.weighted and self.curve.setting.errors == "additive"
-        loglik += self.over_points(Curve.log_weight)
-        found = self.report(params, rss, rss, loglik, rss if plain else None)
+        unweighted = not curve.weighted and curve.mixing is None and self.spec.errors == "additive"
+        found = self.report(
+            params, rss, rss, loglik + curve.log_weight(), rss if unweighted else None
+        )
         return found | self.weighting_bias(params, level)
 
-    def weighting_bias(self, params: Array, level: Level) -> dict[str, Array]:
+    def weighting_bias(self, params: Array, level: Level) -> Report:
         """For weights by y, the statistic of how many standard errors they have moved the curve.
 
         A point that falls low gains weight, which acts as an offset of the second order in its
         residual. The bias is the part of those offsets that the parameters can follow.
         """
-        if not self.setting.y_power:
+        if not self.spec.y_power:
             return {}
-        residuals, columns = self.curve.slopes(self.residuals, params)
-        heights = self.root * (1 if self.setting.errors == "log" else self.curve.y)
-        offsets = self.setting.y_power * residuals * self.influence(residuals) * reciprocal(heights)
-        followed = factorize(*lax.stop_gradient((columns, offsets)))[1][:, -1]
-        variance = self.size**-2 if self.absolute else level.unit
-        bias = square_root(total(followed**2) * reciprocal(variance))
-        return {"weighting_bias": lax.stop_gradient(bias)}
+        residuals, *columns = self.fitted(params, 1)
+        heights = self.root * (1 if self.spec.errors == "log" else self.curve.y)
+        influence = self.loss_slopes(residuals, level)[0]
+        offsets = self.spec.y_power * residuals * influence * reciprocal(heights)
+        followed = factorize(*stop_gradient((columns, offsets)))[1][:, -1]
+        bias = square_root(total(followed**2) * reciprocal(Squares.variance(self, params, level)))
+        return {"weighting_bias": stop_gradient(bias)}
 
     def report(
-        self,
-        params: Array,
-        objective: Array,
-        rss: Array,
-        loglik: Array,
-        squares: Array | None = None,
-    ) -> dict[str, Array]:
+        self, params: Array, objective: Array, rss: Array, loglik: Array, squares: Array = None
+    ) -> Report:
         """The statistics of a curve. `squares` is the unweighted sum of squared residuals of y."""
+        curve = self.curve
         if squares is None:
-            squares = self.over_points(Curve.plain_squares, params)
+            squares = sum_blocks(Curve.unweighted_squares, curve, self._divisible_length, params)
+        # Measured from one of the values, the spread takes one pass and loses no digits.
+        offsets = curve.keep(
+            curve.y - stop_gradient(*maxima([xp.where(curve.used, curve.y, -xp.inf)]))
+        )
+        first, second = sums([offsets, offsets**2])
+        spread = second - first**2 / self.count
         return {
             "objective": objective,
             "loglik": loglik,
-            "n_obs": self.count.astype(jnp.int32),
+            "n_obs": self.count.astype(xp.int32),
             "rss": rss,
             "rmse": square_root(squares / self.count),
-            "r2": jnp.where(
-                self.total_squares > 0, 1 - squares * reciprocal(self.total_squares), jnp.nan
-            ),
+            "r2": xp.where(spread > 0, 1 - squares * reciprocal(spread), xp.nan),
         }
-
-
-def factorize(columns: Sequence[Array], residual: Array) -> tuple[Array, Array, Array]:
-    """QR of the columns scaled to unit length, with the residual carried along: (q, r, lengths)."""
-    matrix = jnp.stack(columns)
-    norms = norm(matrix)
-    basis, upper = orthogonalize(
-        jnp.vstack([matrix * reciprocal(norms)[:, None], residual]), len(matrix)
-    )
-    return basis, upper, norms

@@ -13,12 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxfit.arrays.backend import epsilon
 from jaxfit.curves.curve import Curve
 from jaxfit.curves.outline import Outline
 from jaxfit.curves.projection import Projection
 from jaxfit.curves.sites import Kind, is_location, sites_of
 from jaxfit.curves.structure import Phase, Structure
-from jaxfit.solver.linalg import epsilon
 from jaxfit.solver.local import within
 
 
@@ -67,7 +67,7 @@ class Symmetry:
         curve, outline = self.curve, Outline(self.curve)
         projection = Projection(outline, self.structure, None, curve.keep(curve.values(params)))
         spread = jnp.square(outline.root * outline.centred).sum()
-        allowed = epsilon(params.dtype) ** 0.7 * spread + 1e4 * projection.rounding
+        allowed = epsilon() ** 0.7 * spread + 1e4 * projection.rounding
 
         def attempt(stays_inside: Any, params: Array, index: Array) -> tuple[Array, None]:
             wanted = jnp.stack([move.wanted(params) for move in self.moves])[index]

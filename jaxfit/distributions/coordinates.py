@@ -11,6 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxfit.arrays.backend import epsilon
+from jaxfit.arrays.changes import differentiable_if
+from jaxfit.arrays.linalg import eliminate
+from jaxfit.arrays.sums import gram, maxima
 from jaxfit.distributions.domains import LINKS, Link
 from jaxfit.distributions.observations import Observed, Points
 from jaxfit.distributions.sample import Sample
@@ -18,10 +22,7 @@ from jaxfit.distributions.structure import Part, Structure
 from jaxfit.distributions.threshold import Threshold, Warp
 from jaxfit.inputs.dataset import Dataset
 from jaxfit.inputs.parameters import Layout
-from jaxfit.solver.changes import differentiable_if
-from jaxfit.solver.linalg import eliminate, epsilon
 from jaxfit.solver.local import Box, clip
-from jaxfit.solver.sums import gram, maxima
 from jaxfit.special.series import log10
 
 Column = tuple[int, Array | None]
@@ -238,7 +239,7 @@ class Warped:
         """Whether the largest and the smallest observation are exact."""
 
         # The gap between the end and an observation must stay well above that one's rounding.
-        rounding = 1e3 * epsilon(lowest.dtype) * jnp.abs(jnp.stack([highest, self.warp.lowest]))
+        rounding = 1e3 * epsilon() * jnp.abs(jnp.stack([highest, self.warp.lowest]))
         reach = jnp.maximum(jnp.log(self.warp.span / rounding), 3) * jnp.array([-1, 1])
         first, last = jnp.clip(reach, *spec.threshold.tilts)
         others = jnp.full(spec.sizes[1] - 1, jnp.inf, lowest.dtype)
@@ -268,5 +269,5 @@ class Warped:
         """Whether the end has met the sample, as far as the family's parameters can tell."""
         tilt, middle = params[-1], 0 if self.warp.threshold.anchored else params[0]
         log_gap = jnp.minimum(-tilt * middle, tilt * (1 - middle))
-        touching = log_gap < 0.65 * math.log(epsilon(tilt.dtype))
+        touching = log_gap < 0.65 * math.log(epsilon())
         return touching | (tilt <= self.box.lower[-1]) | (tilt >= self.box.upper[-1])

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxfit.arrays.backend import epsilon
 from jaxfit.distributions.problem import LikelihoodProblem
 from jaxfit.expressions.derivatives import triangle
 from jaxfit.expressions.program import Program
 from jaxfit.inputs.dataset import Dataset, common_rules
 from jaxfit.inputs.parameters import Layout
-from jaxfit.solver.linalg import epsilon
 from jaxfit.solver.local import Level
 
 # Up to here each second derivative is its own array. Their number grows as the square.
@@ -69,7 +69,7 @@ class CustomProblem(LikelihoodProblem):
         """Give a parameter the sign of its start, if the likelihood does not depend on it."""
         flipped = params * (1 - 2 * jnp.eye(len(params), dtype=params.dtype))
         here, *others = jax.vmap(self.terms)(jnp.vstack([params, flipped]))
-        same = (
-            jnp.abs(jnp.stack(others) - here) <= 64 * epsilon(here.dtype) * jnp.abs(here).max()
-        ).all(axis=1)
+        same = (jnp.abs(jnp.stack(others) - here) <= 64 * epsilon() * jnp.abs(here).max()).all(
+            axis=1
+        )
         return jnp.where(same & (params * self.start < 0), -params, params)

@@ -1,5 +1,7 @@
 """The description of a fit to samples: which problem each is, and which passes it takes."""
 
+from builtins import object as Pass  # PORT
+from builtins import object as Plan  # PORT
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +12,6 @@ from jaxfit.distributions.matching import Matching
 from jaxfit.distributions.ranks import ProbabilityPlot, Spacings
 from jaxfit.distributions.setting import Setting
 from jaxfit.inputs.dataset import Dataset, Rule
-from jaxfit.solver.state import Pass, Plan
 
 METHODS: dict[str, type[SampleProblem]] = {
     "mle": SampleProblem,

@@ -6,15 +6,15 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxfit.arrays.backend import epsilon
+from jaxfit.arrays.sums import sums
 from jaxfit.distributions.coordinates import Linked
 from jaxfit.distributions.likelihood import SampleProblem
 from jaxfit.solver.diagnosis import certify
-from jaxfit.solver.linalg import epsilon
 from jaxfit.solver.local import Box, Level, Quadratic
 from jaxfit.solver.newton import End, minimize
-from jaxfit.solver.problem import Diagnosis
+from jaxfit.solver.objective import Diagnosis
 from jaxfit.solver.status import Status
-from jaxfit.solver.sums import sums
 
 _SHARPENING, _ITERATIONS = 10.0, 60
 
@@ -63,7 +63,7 @@ class Sharpened(SampleProblem):
     """
 
     def solve(self) -> Diagnosis:
-        sharp, eps = self.bound, epsilon(self.weights.dtype)
+        sharp, eps = self.bound, epsilon()
         stages = 8 if eps < 1e-10 else 3
 
         def sharpen(state: tuple[Array, Array], stage: Array) -> tuple[tuple[Array, Array], Array]:

@@ -1,5 +1,6 @@
 """A fit to a sample: its start, its search, its verdict and its report."""
 
+from builtins import object as anyone  # PORT
 from functools import partial
 from typing import Any
 
@@ -7,6 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxfit.arrays.backend import epsilon
+from jaxfit.arrays.linalg import norm
+from jaxfit.arrays.sums import sums
 from jaxfit.distributions.coordinates import Linked, Warped
 from jaxfit.distributions.sample import Sample
 from jaxfit.distributions.search import best_candidate, scan_tilts
@@ -14,12 +18,10 @@ from jaxfit.distributions.setting import Setting
 from jaxfit.distributions.summing import SampleSum
 from jaxfit.inputs.dataset import Dataset
 from jaxfit.solver.diagnosis import certify
-from jaxfit.solver.linalg import epsilon, norm
 from jaxfit.solver.local import Factored, Level, Quadratic, clip
-from jaxfit.solver.newton import anyone, minimize
-from jaxfit.solver.problem import Diagnosis
+from jaxfit.solver.newton import minimize
+from jaxfit.solver.objective import Diagnosis
 from jaxfit.solver.status import Status
-from jaxfit.solver.sums import sums
 
 _FEW_VALUES, _RIVAL_ITERATIONS = 12, 40
 # About what a censored value tells of a shape, against an exact one.
@@ -81,7 +83,7 @@ class SampleProblem(SampleSum):
 
         The slope there is zero, and its rounding would choose between a bound and a size of 1e16.
         """
-        eps, error = epsilon(params.dtype), jnp.sqrt(local.level.unit)
+        eps, error = epsilon(), jnp.sqrt(local.level.dispersion)
         near = self.coordinates.reciprocals & (params * local.norms < eps**0.25 * error)
         lean = jnp.where(near & local.convex, eps**0.5 * error * local.norms, 0)
         return local._replace(gradient=local.gradient + lean)
@@ -147,7 +149,7 @@ class SampleProblem(SampleSum):
         errors = jnp.where(
             self.coordinates.logarithms & diagnosis.determined, norm(diagnosis.root), 0
         )
-        level = (errors * jnp.sqrt(diagnosis.level.unit) > 1e4).any()
+        level = (errors * jnp.sqrt(diagnosis.level.dispersion) > 1e4).any()
         return jnp.where(diagnosis.status == Status.OK, level, lost)
 
     def unbounded(self, params: Array) -> Any:

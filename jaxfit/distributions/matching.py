@@ -8,18 +8,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxfit.arrays.backend import epsilon
+from jaxfit.arrays.sums import sums, total
 from jaxfit.distributions.coordinates import Linked
 from jaxfit.distributions.invariants import constant_moments
 from jaxfit.distributions.likelihood import SampleProblem
 from jaxfit.distributions.ordered import ordered
 from jaxfit.distributions.properties import lmoments, moments
 from jaxfit.distributions.sample import Sample
-from jaxfit.solver.linalg import epsilon
 from jaxfit.solver.local import Box, Level, Quadratic, clip
 from jaxfit.solver.newton import minimize
-from jaxfit.solver.problem import Diagnosis
+from jaxfit.solver.objective import Diagnosis
 from jaxfit.solver.status import Status
-from jaxfit.solver.sums import sums, total
 from jaxfit.special.series import log10
 
 _ITERATIONS, _TAMINGS = 100, 12
@@ -80,7 +80,7 @@ class Matching(SampleProblem):
             found = self._of_family(self.coordinates.natives(params), orders[-1] + 1)
             return (jnp.stack([found[k] for k in orders]) - target) / units
 
-        return misses, jnp.square(30 * epsilon(unit.dtype) * (1 + jnp.abs(target) / units)).sum()
+        return misses, jnp.square(30 * epsilon() * (1 + jnp.abs(target) / units)).sum()
 
     def equations(self, params: Array, held: Array) -> list[Array]:
         misses, kept = self._equations()[0], jnp.arange(len(params)) < len(params) - held.sum()
@@ -93,7 +93,7 @@ class Matching(SampleProblem):
         return Level(zero, zero, zero), jnp.eye(len(params), dtype=params.dtype)
 
     def solve(self) -> Diagnosis:
-        (misses, rounding), eps = self._equations(), epsilon(self.weights.dtype)
+        (misses, rounding), eps = self._equations(), epsilon()
         few = (self.status == Status.OK) & (self.count <= self._orders()[-1])
         self.status = jnp.where(few, Status.TOO_FEW_POINTS, self.status)
 

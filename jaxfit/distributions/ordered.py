@@ -1,11 +1,10 @@
 """Sorting a sample, and its distribution as far as right censoring lets it be seen."""
 
+from builtins import object as anyone  # PORT
 from functools import partial
 
 import jax.numpy as jnp
 from jax import Array, lax
-
-from jaxfit.solver.newton import anyone
 
 
 def ordered(values: Array, weights: Array, *others: Array, ties: bool = False) -> list[Array]:

@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxfit.arrays.linalg import product
 from jaxfit.distributions.custom import CustomProblem
 from jaxfit.solver.dense import Dense, diagnose_dense
-from jaxfit.solver.linalg import product
 from jaxfit.solver.local import Level, Quadratic
 from jaxfit.solver.newton import minimize
-from jaxfit.solver.problem import Diagnosis
+from jaxfit.solver.objective import Diagnosis
 
 # The columns of a Hessian that are made at once. Each holds a few copies of the observations.
 _COLUMNS = 32

@@ -1,6 +1,8 @@
 """Maximum likelihood as a `Problem`, for any log-likelihood of the observations."""
 
 from abc import abstractmethod
+from builtins import object as Problem  # PORT
+from builtins import object as singly  # PORT
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxfit.arrays.backend import barrier, epsilon
+from jaxfit.arrays.linalg import for_each_row, rank_tolerance, reciprocal
+from jaxfit.arrays.sums import greatest, sums, symmetric
 from jaxfit.expressions.derivatives import jacobian
 from jaxfit.inputs.dataset import Dataset, Rule, broken, data_status, filled, present
-from jaxfit.solver.linalg import epsilon, for_each_row, rank_tolerance, reciprocal, singly
 from jaxfit.solver.local import Factored, Level, Quadratic, pinned
-from jaxfit.solver.problem import Problem
-from jaxfit.solver.sums import greatest, once, sums, symmetric
 
 
 class LikelihoodProblem(Problem):
@@ -84,7 +86,7 @@ class LikelihoodProblem(Problem):
         The second time a weak direction is combined before anything is squared, so it keeps its
         digits. Negative curvature is mirrored, so that a step goes downhill.
         """
-        size, eps = len(params), epsilon(params.dtype)
+        size, eps = len(params), epsilon()
         identity, inside = jnp.eye(size, dtype=params.dtype), self._off_bounds(params)
 
         def diagonalize(state: tuple, first: Array) -> tuple[tuple, tuple]:
@@ -118,7 +120,7 @@ class LikelihoodProblem(Problem):
         level, gradient = jax.tree.map(lambda both: both[0], found[:2])
         _, inverse, _, lengths = state
         values, slope = found[2][1], found[3][1]
-        straight = (jnp.abs(values) < eps**0.5) & (slope**2 > 1e-6 * level.unit)
+        straight = (jnp.abs(values) < eps**0.5) & (slope**2 > 1e-6 * level.dispersion)
         roots = jnp.sqrt(jnp.where(straight, 1, jnp.abs(values)))
         columns = (roots[:, None] * inverse * reciprocal(lengths)).T
         convex = ((values >= -(eps**0.5)) & ~straight).all()
@@ -136,7 +138,7 @@ class LikelihoodProblem(Problem):
         differentiate: Callable = jax.jacrev if self.reverse_only else jax.jacfwd
 
         def slope(point: Array) -> Array:
-            return differentiate(lambda t: self.terms(point + t * step).sum())(0 * level.unit)
+            return differentiate(lambda t: self.terms(point + t * step).sum())(0 * level.dispersion)
 
         bend = jnp.diff(jax.vmap(slope)(jnp.stack([params, params + step])))[0]
         return bend + self.penalty.bend(params, step) if self.penalty else bend
@@ -178,12 +180,12 @@ class LikelihoodProblem(Problem):
     def level(self, value: Array, size: Array) -> Level:
         # Terms far below one are no true log-likelihoods, or are vanishing without end. Either
         # way, a gain that is small against one is no sign of convergence.
-        return Level(value, jnp.minimum(1, size / self.rows), epsilon(value.dtype) * size)
+        return Level(value, jnp.minimum(1, size / self.rows), epsilon() * size)
 
 
 def _own_scale(hessian: Array, squared_slopes: Array, level: Level) -> Array:
     """The root of each diagonal curvature. Where the objective is straight, its slope stands in."""
-    size = level.rounding / epsilon(hessian.dtype)
+    size = level.rounding / epsilon()
     return jnp.sqrt(jnp.maximum(jnp.abs(jnp.diagonal(hessian)), squared_slopes * reciprocal(size)))
 
 
@@ -193,16 +195,19 @@ def _lift(hessian: Array, norms: Array, free: Array | None) -> Array:
     This is Gill and Murray's modified Cholesky factorisation, which raises a pivot just enough to
     keep the factor small. So it follows a narrow valley, as a dominant diagonal would not.
     """
-    index, shrink = np.arange(len(norms)), once(reciprocal(norms) * (1 if free is None else free))
+    index, shrink = (
+        np.arange(len(norms)),
+        barrier(reciprocal(norms) * (1 if free is None else free)),
+    )
 
     def clear(k: int | Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         work, lift = state
         pivot, row = work[k, k], jnp.where(index > k, work[k], 0)
         needed = jnp.maximum(jnp.abs(pivot), greatest(row * row) / (1 + 1e-6))
         work = work - row[:, None] * (row * reciprocal(needed))
-        return once((work, jnp.where(index == k, needed - pivot, lift)))
+        return barrier((work, jnp.where(index == k, needed - pivot, lift)))
 
-    state = once(hessian * shrink * shrink[:, None]), jnp.zeros_like(norms)
+    state = barrier(hessian * shrink * shrink[:, None]), jnp.zeros_like(norms)
     return for_each_row(len(norms), clear, state)[1] * norms**2
 
 

@@ -4,12 +4,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import ndtri
 
+from jaxfit.arrays.sums import FOLD, maxima, sums
 from jaxfit.distributions.likelihood import SampleProblem
 from jaxfit.distributions.observations import Observed
 from jaxfit.distributions.ordered import ordered, product_limit
 from jaxfit.distributions.terms import Term
 from jaxfit.solver.local import Level
-from jaxfit.solver.sums import FOLD, maxima, sums
 
 POSITIONS = {
     "cunnane": 0.4,

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfit.solver.selection import split_at
-from jaxfit.solver.sums import maxima, sums
+from jaxfit.arrays.selection import split_at
+from jaxfit.arrays.sums import maxima, sums
 
 
 class Sample(NamedTuple):

@@ -1,5 +1,6 @@
 """Where to start again when a fit to a sample has failed."""
 
+from builtins import object as Expand  # PORT
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxfit.arrays.backend import epsilon
+from jaxfit.arrays.sums import sums
 from jaxfit.distributions.coordinates import Linked, Warped
-from jaxfit.solver.linalg import epsilon
 from jaxfit.solver.local import Box, clip
-from jaxfit.solver.newton import Expand, minimize
-from jaxfit.solver.sums import sums
+from jaxfit.solver.newton import minimize
 
 _CANDIDATES = 256
 _MOST_TILTS, _ITERATIONS = 90, 30
@@ -164,9 +165,7 @@ def _minimum_between(one: _Station, other: _Station) -> tuple[Array, Array]:
     square, cube = 3 * rise - 2 * first - second, first + second - 2 * rise
     bend = jnp.sqrt(square**2 - 3 * cube * first)
     # Far out the profile may level off, and rounding makes minima of its own.
-    share = jnp.where(
-        bend > 1e-5 + 1e2 * epsilon(rise.dtype) * abs(one.value), -first / (square + bend), -1
-    )
+    share = jnp.where(bend > 1e-5 + 1e2 * epsilon() * abs(one.value), -first / (square + bend), -1)
     # On a level profile the data leave the tilt open, which is for the diagnosis to say.
     level = (jnp.abs(first) + jnp.abs(second) < 1e-8) & (jnp.abs(one.point[-1]) < 1) & (length != 0)
     share = jnp.where(level, 0, jnp.where((share >= 0) & (share <= 1), share, jnp.nan))

@@ -1,5 +1,8 @@
 """The objective of a fit to a sample, censored, truncated and regressed as it may be."""
 
+from builtins import object as Bound  # PORT
+from builtins import object as Derivatives  # PORT
+from builtins import object as is_long  # PORT
 from collections.abc import Sequence
 from copy import copy
 from functools import lru_cache, partial
@@ -10,6 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxfit.arrays.backend import epsilon
+from jaxfit.arrays.blocks import map_blocks
+from jaxfit.arrays.sums import maxima, sums, total
 from jaxfit.distributions.coordinates import Linked, Linking, Warped, Warping
 from jaxfit.distributions.domains import DOMAINS
 from jaxfit.distributions.observations import (
@@ -20,13 +26,10 @@ from jaxfit.distributions.problem import LikelihoodProblem
 from jaxfit.distributions.sample import Sample
 from jaxfit.distributions.setting import Setting
 from jaxfit.distributions.terms import Term
-from jaxfit.expressions.jet import Bound, Derivatives, Jet
+from jaxfit.expressions.jet import Jet
 from jaxfit.inputs.dataset import Dataset
-from jaxfit.solver.blocks import is_long, map_blocks
-from jaxfit.solver.linalg import epsilon
 from jaxfit.solver.local import Level
 from jaxfit.solver.status import Status
-from jaxfit.solver.sums import maxima, sums, total
 
 # Up to here each second derivative is its own array. Beyond, matrix products are quicker.
 _FEW_COEFFICIENTS = 7
@@ -127,7 +130,7 @@ class SampleSum(LikelihoodProblem):
         points = self.coordinates.points if isinstance(self.coordinates, Linked) else {}
         parts = map_blocks(self._block_derivatives, (*arrays, points), params)
         level, gradient, hessian = jax.tree.map(lambda part: part.sum(axis=0), parts)
-        return self.level(level.value, level.rounding / epsilon(params.dtype)), gradient, hessian
+        return self.level(level.value, level.rounding / epsilon()), gradient, hessian
 
     def _block_derivatives(self, arrays: tuple, params: Array) -> tuple[Level, Array, Array]:
         """Those of some of the observations, in the coordinates of the whole sample."""

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jax import Array
 
+from jaxfit.arrays.backend import epsilon
 from jaxfit.distributions.family import Family
 from jaxfit.distributions.observations import Kinds, Observed
-from jaxfit.solver.linalg import epsilon
 from jaxfit.special.normal import Tails, z_score
 from jaxfit.special.series import log_complement
 
@@ -64,7 +64,7 @@ class Term:
         middle, mass = density(family.values.safe(lower / 2 + upper / 2)), between(*ends)
         if not family.values.discrete:
             # The difference of two tails loses as many digits as the midpoint rule gains.
-            narrow = mass - jnp.minimum(ends[0][1], ends[1][0]) < jnp.log(epsilon(mass.dtype)) / 2.7
+            narrow = mass - jnp.minimum(ends[0][1], ends[1][0]) < jnp.log(epsilon()) / 2.7
             mass = jnp.where(narrow, middle + jnp.log(upper - lower), mass)
         return jnp.where(lower == upper, middle, mass)
 

@@ -1,9 +1,12 @@
 """The description of a fit of a user's log-likelihood, and the tracing of that."""
 
+from builtins import object as Pass  # PORT
+from builtins import object as Plan  # PORT
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from jaxfit.arrays.sums import FEW_PARAMETERS, MANY_PARAMETERS
 from jaxfit.distributions.custom import CustomProblem
 from jaxfit.distributions.packed import Packed, Wide
 from jaxfit.expressions.program import Program, Traced
@@ -12,8 +15,6 @@ from jaxfit.inputs.arrays import namespace
 from jaxfit.inputs.dataset import Dataset, Rule, common_rules
 from jaxfit.inputs.datasets import Keys
 from jaxfit.inputs.parameters import Layout
-from jaxfit.solver.state import Pass, Plan
-from jaxfit.solver.sums import FEW_PARAMETERS, MANY_PARAMETERS
 
 
 @dataclass(frozen=True)

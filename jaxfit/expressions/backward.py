@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxfit.arrays.changes import change_in, moving
 from jaxfit.expressions.derivatives import along
-from jaxfit.solver.changes import change_in, moving
 
 Function = Callable[[list[Array], list[Any]], list[Array]]
 """Of `narrow` arguments, each a scalar or a vector whose every element affects the same element of

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxfit.solver.sums import FEW_PARAMETERS
+from jaxfit.arrays.sums import FEW_PARAMETERS
 
 Function = Callable[[Sequence[Array]], Any]
 
@@ -29,13 +29,13 @@ def along(function: Function, index: int) -> Function:
 
 def triangle(function: Function, params: Sequence[Array]) -> tuple[Array, list[Array], list[Array]]:
     """The value, its derivatives, and the lower triangle of its second ones, row by row."""
-    slopes, bends = [], []
+    slopes, second = [], []
     for i in range(len(params)):
         for j in range(i + 1):
-            (value, slope), (_, bend) = along(along(function, i), j)(params)
-            bends.append(bend)
+            (value, slope), (_, both) = along(along(function, i), j)(params)
+            second.append(both)
         slopes.append(slope)
-    return value, slopes, bends
+    return value, slopes, second
 
 
 def jacobian(

@@ -9,13 +9,15 @@ whenever the model as a whole is finite there: 1 / (1 + exp(800)), or 0^h at a c
 
 import math
 from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxfit.solver.sums import once
+from jaxfit.arrays.backend import barrier, for_xla_cpu, on_host
 
 # ln 2 and pi / 2 in parts with trailing zeros, whose products with an integer are exact.
 _LN2 = (0.6931471803691238, 1.9082149292705877e-10)
@@ -37,10 +39,20 @@ def _nearest(x: Array) -> Array:
     return lax.round(x, lax.RoundingMethod.TO_NEAREST_EVEN)
 
 
+def _is_native(x: Array) -> bool:
+    return x.dtype != jnp.float64 or not for_xla_cpu()
+
+
+def or_numpy(native: Callable) -> Callable[[Callable], Any]:
+    """Let a JAX function serve array code on the host too, where `native` takes its place."""
+    return lambda traced: wraps(traced)(lambda *args: (native if on_host() else traced)(*args))
+
+
+@or_numpy(np.exp)
 @jax.custom_jvp
 def exp(x: Array) -> Array:
     """e^x, by the (6, 6) Pade approximant on |r| <= ln(2) / 2."""
-    if x.dtype != jnp.float64:
+    if _is_native(x):
         return lax.exp(x)
     # At these limits the exponent bits below are those of zero and of infinity. Results under
     # 5e-308 are flushed to zero, as XLA flushes those under 2e-308.
@@ -54,16 +66,17 @@ def exp(x: Array) -> Array:
     return (even + odd) * lax.bitcast_convert_type(bits, jnp.float64) / (0.5 * (even - odd))
 
 
-@exp.defjvp
+@exp.__wrapped__.defjvp
 def _exp_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     value = exp(*primals)
     return value, jnp.where((value > 0) & (value < jnp.inf), value * tangents[0], 0)
 
 
+@or_numpy(np.log)
 @jax.custom_jvp
 def log(x: Array) -> Array:
     """ln x, by the series of 2 artanh((m - 1) / (m + 1)) for a mantissa m near one."""
-    if x.dtype != jnp.float64:
+    if _is_native(x):
         return lax.log(x)
     bits = lax.bitcast_convert_type(x, jnp.int64)
     # Adding the bits of 1 and taking off those of sqrt(1/2) puts m between sqrt(1/2) and sqrt(2).
@@ -73,10 +86,10 @@ def log(x: Array) -> Array:
     s = (m - 1) / (m + 1)
     series = s * horner(s * s, [2 / (2 * i + 1) for i in range(11)])
     edge = jnp.where(x == 0, -jnp.inf, jnp.where(x > 0, x, jnp.nan))
-    return once(jnp.where((x > 0) & (x < jnp.inf), k * _LN2[0] + (series + k * _LN2[1]), edge))
+    return barrier(jnp.where((x > 0) & (x < jnp.inf), k * _LN2[0] + (series + k * _LN2[1]), edge))
 
 
-@log.defjvp
+@log.__wrapped__.defjvp
 def _log_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (x,), (dx,) = primals, tangents
     return log(x), jnp.where(x == 0, 0, dx * divide(jnp.ones_like(x), x))
@@ -88,7 +101,7 @@ def _sine(x: Array, half_turns: float) -> Array:
     k = 2 * (whole - half_turns)
     r = lax.clamp(-1.6, x - k * _HALF_PI[0] - k * _HALF_PI[1] - k * _HALF_PI[2], 1.6)
     series = horner(r * r, [(-1) ** i / math.factorial(2 * i + 1) for i in range(11)])
-    return once(series * r * _parity(whole))
+    return barrier(series * r * _parity(whole))
 
 
 def _parity(whole: Array) -> Array:
@@ -97,12 +110,12 @@ def _parity(whole: Array) -> Array:
 
 @jax.custom_jvp
 def sin(x: Array) -> Array:
-    return _sine(x, 0) if x.dtype == jnp.float64 else lax.sin(x)
+    return lax.sin(x) if _is_native(x) else _sine(x, 0)
 
 
 @jax.custom_jvp
 def cos(x: Array) -> Array:
-    return _sine(x, 0.5) if x.dtype == jnp.float64 else lax.cos(x)
+    return lax.cos(x) if _is_native(x) else _sine(x, 0.5)
 
 
 sin.defjvps(lambda dx, _, x: cos(x) * dx)
@@ -122,6 +135,7 @@ def power(base: Array, size: Array, exponent: Array) -> Array:
     return exp(exponent * size) * jnp.where(base < 0, sign, 1)
 
 
+@or_numpy(np.divide)
 @jax.custom_jvp
 def divide(top: Array, bottom: Array) -> Array:
     """top / bottom. The derivative does not square `bottom`, which may overflow."""
@@ -139,7 +153,7 @@ def _divide_jvp(primals: tuple[Array, Array], tangents: tuple) -> tuple[Array, A
     return value, jnp.where(_in_range(jnp.abs(inverse)), slope, 0)
 
 
-divide.defjvp(_divide_jvp, symbolic_zeros=True)
+divide.__wrapped__.defjvp(_divide_jvp, symbolic_zeros=True)
 
 
 def scale_down(values: Array, by: Array) -> Array:

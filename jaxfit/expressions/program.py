@@ -14,9 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfit.batch.meshes import tracing_without_mesh
-from jaxfit.expressions.backward import Function, backward_safe
-from jaxfit.expressions.graph import (
+from jaxfit.batch.graph import (
     Graph,
     Node,
     ancestors,
@@ -27,12 +25,14 @@ from jaxfit.expressions.graph import (
     lift_numbers,
     reached,
 )
+from jaxfit.batch.meshes import tracing_without_mesh
+from jaxfit.expressions.backward import Function, backward_safe
 from jaxfit.expressions.rewrite import rewrite
 
 # What tracing raises when a function needs an axis that a single observation does not have.
 _NEEDS_AN_AXIS = (TypeError, ValueError, IndexError, AssertionError)
 # Up to this many numbers that a function closes over are differentiated forward, one by one.
-_FEW_SCALARS = 8
+FEW_SCALARS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,12 +141,8 @@ class Program:
             missing = reduce(jnp.logical_or, map(jnp.isnan, inputs))
             inputs = [jnp.where(missing, x[jnp.argmin(missing)], x) for x in inputs]
 
-        program, taken = self._apart
-        held = [
-            jnp.asarray(value)
-            for value in evaluate(self.nodes, taken, const_values(self.nodes, consts))
-        ]
-        few = sum(not value.ndim for value in held) <= _FEW_SCALARS
+        program, held = self.apart[0], self.held_values(consts)
+        few = sum(not value.ndim for value in held) <= FEW_SCALARS
 
         def run(params: Sequence[Array] | Array) -> Array:
             own = self._spread(params)
@@ -159,8 +155,13 @@ class Program:
 
         return run
 
+    def held_values(self, consts: Sequence[Any]) -> list[Array]:
+        """The `consts` of the program that is `apart`, from this one's."""
+        found = evaluate(self.nodes, self.apart[1], const_values(self.nodes, consts))
+        return list(map(jnp.asarray, found))
+
     @cached_property
-    def _apart(self) -> tuple["Program", list[int]]:
+    def apart(self) -> tuple["Program", list[int]]:
         """The program without its work on `consts` alone, and the nodes that it takes for that."""
         held = reached(self.nodes, {i for i, node in enumerate(self.nodes) if node.op == "const"})
         held = {index for index in held if not self.sources[index]}

@@ -8,7 +8,6 @@ from jaxfit.curves.options import Noise
 from jaxfit.curves.robust import ROBUST
 from jaxfit.fit.finish import finish
 from jaxfit.fit.request import Request
-from jaxfit.fit.usual import solve_usual
 from jaxfit.inference.tuning import read_tuning
 from jaxfit.inputs.arrays import namespace
 from jaxfit.inputs.datasets import label_arrays, read_datasets
@@ -84,10 +83,6 @@ def fit_curve(
         progress: Whether to show a progress bar. By default, for long work that a person watches.
     """
     noise = Noise(sigma, covariance, absolute_sigma, weights, errors, loss, loss_scale, tau, stderr)
-    others = search, penalty, solver, dtype, progress, data.legend.columns.get("x")
-    usual = noise.is_usual and all(option is None for option in others)
-    if usual and (solved := solve_usual(model, x, y, start, bounds, fixed)):
-        return finish(*solved, table=data)
     noise.check()
     tuning = read_tuning(solver, penalty)
     search = choose("search", search, (None, False, True))

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxfit.batch.rows import Rows
 from jaxfit.curves.call import predictor_names
-from jaxfit.curves.description import QUANTILE_LOSSES
+from jaxfit.curves.quantile import QUANTILE_LOSSES
 from jaxfit.curves.structure import Structure, structure_of
 from jaxfit.inference.estimates import Estimates
 from jaxfit.inference.kind import Kind

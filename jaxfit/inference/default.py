@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfit.curves.description import QUANTILE_LOSSES
+from jaxfit.curves.quantile import QUANTILE_LOSSES
 from jaxfit.curves.structure import structure_of
 from jaxfit.distributions.observations import Points, given_ends
 from jaxfit.distributions.written import is_wide

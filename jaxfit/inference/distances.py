@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxfit.arrays.sums import maxima, sums
 from jaxfit.distributions.fitted import View
 from jaxfit.distributions.observations import Points
 from jaxfit.distributions.presorted import Presorted, is_bare
@@ -15,7 +16,6 @@ from jaxfit.expressions.elementary import exp
 from jaxfit.inference.empirical import Distances, Measure
 from jaxfit.inputs.datasets import Datasets
 from jaxfit.inputs.mapping import map_datasets
-from jaxfit.solver.sums import maxima, sums
 
 
 def distances(

@@ -46,7 +46,7 @@ def collect(
             lambda *arrays: xp.concatenate(arrays)[order], *(part[1:] for part in parts)
         )
     statistics = {name: array for name, array in report.items() if name not in ("stderr", "cov")}
-    values = statistics.pop("params", state.params)
+    values = statistics.pop("params")
     found = Estimates(
         values, report["stderr"], report["cov"], state.status, state.iterations, statistics
     )

@@ -1,6 +1,6 @@
 """What all the fits of one call have in common, and how to make the same fit to other data."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,18 +9,16 @@ import jax
 import numpy as np
 
 from jaxfit.batch.job import Job
-from jaxfit.curves.call import curve_job, guesses_in_order
+from jaxfit.curves.call import curve_job
 from jaxfit.curves.fitted import FittedCurve
 from jaxfit.curves.model import Formula
 from jaxfit.curves.options import Noise
-from jaxfit.curves.strategy import run_curves
 from jaxfit.distributions.call import has_one_limit
 from jaxfit.distributions.description import SampleFit
 from jaxfit.distributions.fitted import FittedLikelihood, FittedSample
 from jaxfit.distributions.observations import Kinds
 from jaxfit.distributions.resolve import unchanged
 from jaxfit.distributions.setting import Setting
-from jaxfit.distributions.strategy import on_host, run_samples
 from jaxfit.distributions.written import Likelihood
 from jaxfit.expressions.program import Traced
 from jaxfit.inference.task import Task
@@ -150,12 +148,8 @@ def curve_task(
     """The fit of a model to a batch of curves."""
     job = partial(curve_job, formula, noise, search, datasets, parameters, extras)
 
-    def key() -> Hashable:
-        in_order = guesses_in_order(datasets, parameters)
-        return formula.builtin, noise.bare(), search, tuple(extras), in_order
-
     paddable = "covariance" not in extras
-    return Task(datasets, parameters, trace, job, key, run_curves, extras, paddable)
+    return Task(datasets, parameters, trace, job, extras, paddable)
 
 
 def sample_task(
@@ -170,12 +164,7 @@ def sample_task(
         made = make_job(description, group, datasets.shape, parameters, (), dtype)
         return replace(made, effort=description.effort)
 
-    def key() -> Hashable:
-        # An equal family from an earlier call may refer to values that have changed since.
-        remembered = setting.structure.family.builtin and not on_host(description, datasets.arrays)
-        return description if remembered else None
-
-    return Task(datasets, parameters, None, job, key, run_samples)
+    return Task(datasets, parameters, None, job)
 
 
 def likelihood_task(
@@ -191,4 +180,4 @@ def likelihood_task(
         made = make_job(description, group, datasets.shape, parameters, traced.consts, dtype)
         return replace(made, effort=description.effort)
 
-    return Task(datasets, parameters, trace, job, lambda: (Likelihood, inputs))
+    return Task(datasets, parameters, trace, job)

@@ -1,5 +1,6 @@
 """Replicates of a curve: the fitted values plus new noise."""
 
+from builtins import object as Setting  # PORT
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from jaxfit.batch.runner import map_rows
 from jaxfit.batch.settings import precision
 from jaxfit.batch.stacked import map_traced
 from jaxfit.curves.call import predictor_names
-from jaxfit.curves.curve import Curve, Setting
+from jaxfit.curves.curve import Curve
 from jaxfit.curves.squares import factorize
 from jaxfit.inference.resampling import Arrays, Draw, Used
 from jaxfit.inference.source import Source

@@ -5,6 +5,8 @@ there give the height of the profile, to second order. If that is the critical v
 stands. If it is near, one Newton step corrects it. Any other end is left for `walk.ProfileEnd`.
 """
 
+from builtins import object as Description  # PORT
+from builtins import object as Problem  # PORT
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,16 +15,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxfit.batch.job import Description
+from jaxfit.arrays.backend import epsilon
+from jaxfit.arrays.linalg import reciprocal
 from jaxfit.inference.calibration import Calibration
 from jaxfit.inference.walk import linearised
 from jaxfit.inputs.dataset import Dataset
 from jaxfit.inputs.parameters import Layout
 from jaxfit.solver.diagnosis import inverse_root
-from jaxfit.solver.linalg import epsilon, reciprocal
 from jaxfit.solver.local import within
 from jaxfit.solver.newton import resolution
-from jaxfit.solver.problem import Problem
 
 # An end stands if the root of the profile there is within this share of the critical value.
 _STANDS = 0.03
@@ -145,7 +146,7 @@ class _Optimum:
 
         That is minus half the slope of the log determinant of the other parameters' information.
         """
-        step = epsilon(direction.dtype) ** (1 / 3)
+        step = epsilon() ** (1 / 3)
         points = self.params + step * jnp.stack([-direction, direction])
         before, after = lax.map(lambda point: self.problem.expand(point, None).curvature, points)
         others = self.metric - jnp.outer(direction, direction)

@@ -8,12 +8,11 @@ import numpy as np
 
 from jaxfit.batch.job import Job
 from jaxfit.batch.progress import Progress
-from jaxfit.batch.schedule import Solution
+from jaxfit.batch.schedule import solve_on_host
 from jaxfit.batch.settings import precision, usual_rules
 from jaxfit.batch.traced import solve_traced
 from jaxfit.expressions.program import Traced
 from jaxfit.inference.estimates import Estimates, collect
-from jaxfit.inference.small import ready_for
 from jaxfit.inference.task import Task, jobs
 from jaxfit.inference.tuning import Tuning
 from jaxfit.inputs.arrays import is_traced
@@ -47,7 +46,7 @@ def solve(
             traced, tuned = _trace_plainly(task, tuning, length, callers)
             if not _closes_over_traced(traced, tuned):
                 task = task._replace(tuning=tuned) if tuned else task
-                return _solve_on_host(task, traced, plain_dtype, progress), traced, tuned
+                return _solve_with_bar(task, traced, plain_dtype, progress), traced, tuned
     if dtype is not None and plain_dtype != callers:
         raise ValueError(
             f"under jit or vmap a fit follows JAX's precision, so dtype cannot be {plain_dtype}"
@@ -94,11 +93,7 @@ def _closes_over_traced(traced: Traced | None, tuning: Tuning | None) -> bool:
     )
 
 
-def _solve_on_host(task: Task, traced: Traced | None, dtype: Any, progress: Any) -> Estimates:
-    if not (task.tuning or progress) and (ready := ready_for(task, traced, dtype)):
-        consts = traced.consts if traced else ()
-        if found := ready.solve(task.datasets, task.parameters, consts, task.extras or {}):
-            return found
+def _solve_with_bar(task: Task, traced: Traced | None, dtype: Any, progress: Any) -> Estimates:
     with Progress(task.datasets.count, progress) as bar:
         return solve_plain(task, traced, dtype, bar)
 
@@ -107,13 +102,7 @@ def solve_plain(task: Task, traced: Any, dtype: Any, bar: Progress) -> Estimates
     """Fit every dataset on the host, in the present precision."""
     parts = []
     for group, job in jobs(task, traced, dtype):
-        solution = Solution(job, bar)
-        # The shortcuts of a plain fit know nothing of a penalty or an optimiser.
-        if task.tuning:
-            solution.run(job)
-        else:
-            task.run(job, solution)
-        parts.append((group.rows, solution.state, solution.report))
+        parts.append((group.rows, *solve_on_host(job, bar)))
     estimates = collect(parts, task.datasets.shape, task.parameters)
     if not task.datasets.shape and estimates.status >= Status.TOO_FEW_POINTS:
         raise UnfitError(_refusal(task, job, estimates), Status(int(estimates.status)))
@@ -122,7 +111,6 @@ def solve_plain(task: Task, traced: Any, dtype: Any, bar: Progress) -> Estimates
 
 def _refusal(task: Task, job: Job, estimates: Estimates) -> str:
     """Why a single dataset cannot be fitted."""
-    description: Any = job.description
     dtype, length = job.start.row_dtype, task.datasets.longest
     with np.errstate(all="ignore"):
         points = {
@@ -131,7 +119,7 @@ def _refusal(task: Task, job: Job, estimates: Estimates) -> str:
         }
         if estimates.status == Status.INVALID_DATA:
             fixed = task.parameters.fixed
-            return explain(points, description.rules(points, fixed), np.isfinite(fixed).all())
+            return explain(points, job.spec.rules(points, fixed), np.isfinite(fixed).all())
     missing, free = np.flatnonzero(~present(points)), len(task.parameters.layout.free)
     left_out = (
         f" ({len(missing)} are NaN or have zero weight, the first at index {missing[0]})"

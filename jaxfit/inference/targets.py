@@ -9,6 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxfit.arrays.backend import epsilon
+from jaxfit.arrays.changes import differentiable_if
+from jaxfit.arrays.linalg import reciprocal, square_root
 from jaxfit.batch.rows import Rows
 from jaxfit.batch.runner import map_rows
 from jaxfit.batch.settings import precision
@@ -23,8 +26,6 @@ from jaxfit.expressions.user import UserFunction
 from jaxfit.inputs.arrays import broadcasts_to, is_traced, namespace, numbers
 from jaxfit.inputs.datasets import label_arrays
 from jaxfit.inputs.parameters import Layout
-from jaxfit.solver.changes import differentiable_if
-from jaxfit.solver.linalg import epsilon, reciprocal, square_root
 
 # A second difference of this many standard errors moves an end by a tenth of its distance.
 _BEND = 0.4
@@ -105,7 +106,7 @@ class _Error:
         used = moves & moves[:, None]
         terms = jnp.where(used, slopes * jnp.nan_to_num(cov) * slopes[:, None], 0)
         # Where the terms all but cancel, what is left of them is rounding.
-        sound = terms.sum() >= 300 * epsilon(cov.dtype) * jnp.abs(terms).sum()
+        sound = terms.sum() >= 300 * epsilon() * jnp.abs(terms).sum()
         sound &= (jnp.isfinite(cov) | ~used).all()
         error = square_root(jnp.abs(terms.sum()))
         if self.linear_only:

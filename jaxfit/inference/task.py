@@ -1,10 +1,9 @@
 """A checked call, and the jobs that it makes."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from jaxfit.batch.job import Job
-from jaxfit.batch.schedule import Solution
 from jaxfit.expressions.program import Traced
 from jaxfit.inference.tuning import Tuning
 from jaxfit.inputs.datasets import Datasets, Group
@@ -20,10 +19,6 @@ class Task(NamedTuple):
     """Traces the user's function, if there is one, for a length and in the present precision."""
     job: Callable[[Group, Any, Any], Job]
     """Makes the job for a group, in a floating-point type."""
-    key: Callable[[], Hashable]
-    """For one dataset: what its job depends on besides the program, the parameters and the names of
-    the arrays. None if it must go through `run`."""
-    run: Callable[[Job, Solution], None] = lambda job, solution: solution.run(job)
     extras: Any = None
     """Any other arrays of the call."""
     paddable: bool = True

@@ -1,5 +1,8 @@
 """What a caller adds to any kind of fit: an optimiser, and a penalty."""
 
+from builtins import object as Pass  # PORT
+from builtins import object as Plan  # PORT
+from builtins import object as Problem  # PORT
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxfit.batch.graph import digest_of
 from jaxfit.batch.job import Job
-from jaxfit.expressions.graph import digest_of
 from jaxfit.expressions.program import Program, Traced
 from jaxfit.inference.targets import trace_by_name
 from jaxfit.inputs.arrays import is_traced
@@ -18,8 +21,6 @@ from jaxfit.inputs.dataset import Dataset, Rule
 from jaxfit.inputs.parameters import Layout
 from jaxfit.solver.optimiser import Solver, descend
 from jaxfit.solver.penalty import Penalty
-from jaxfit.solver.problem import Problem
-from jaxfit.solver.state import Pass, Plan
 from jaxfit.solver.status import Status
 
 

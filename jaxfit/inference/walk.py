@@ -6,6 +6,8 @@ force of the spring. Newton's method on that slope moves the spring until the ob
 by the critical amount. This is the method of multipliers: no parameter is solved for or held.
 """
 
+from builtins import object as Description  # PORT
+from builtins import object as Problem  # PORT
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -15,12 +17,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxfit.batch.job import Description
+from jaxfit.arrays.backend import epsilon
+from jaxfit.arrays.linalg import reciprocal
 from jaxfit.inputs.dataset import Dataset
 from jaxfit.inputs.parameters import Layout
-from jaxfit.solver.linalg import epsilon, reciprocal
 from jaxfit.solver.newton import FIRST_DAMPING, minimize, tolerance
-from jaxfit.solver.problem import Problem
 
 _ITERATIONS, _PATIENCE = 40, 8
 # A spring that is stretched by the length of a step has the energy of this many critical roots.
@@ -130,7 +131,7 @@ class ProfileEnd:
             rise = (end.local.level.value - base.level.value) / unit - stretch**2 / 2
             here = _Point(end.params, distance, jnp.sqrt(2 * jnp.maximum(rise, 0)), firm * stretch)
             gain = end.local.propose(end.params, 0 * start, problem.box).gain
-            at_rest = end.converged | (gain < tolerance(dtype) ** 0.7 * unit)
+            at_rest = end.converged | (gain < tolerance() ** 0.7 * unit)
             unbounded = problem.unbounded(end.params)
             return _advance(walk, here, at_rest, unbounded, first, to_zero, reach)
 
@@ -153,7 +154,7 @@ def linearised(problem: Problem, function: Callable, params: Array) -> tuple[Arr
     """
     inner = params
     if problem.box is not None:
-        nudge = 4 * epsilon(params.dtype) * jnp.abs(params) + jnp.finfo(params.dtype).tiny ** 0.25
+        nudge = 4 * epsilon() * jnp.abs(params) + jnp.finfo(params.dtype).tiny ** 0.25
         inner += nudge * (params <= problem.box.lower) - nudge * (params >= problem.box.upper)
     slopes, value = jax.jacfwd(lambda params: (function(params),) * 2, has_aux=True)(inner)
     slopes = jnp.nan_to_num(slopes, posinf=0, neginf=0)
@@ -175,7 +176,7 @@ def _near_supremum(problem: Problem) -> Array:
         return end.params, jnp.asarray(end.damping), gain, rounds + 1
 
     start = problem.guess()
-    small, one = tolerance(start.dtype) ** 0.5, jnp.ones((), start.dtype)
+    small, one = tolerance() ** 0.5, jnp.ones((), start.dtype)
     params, _, gain, _ = lax.while_loop(
         lambda state: (state[2] > small) & (state[3] < _ITERATIONS),
         ascend,
@@ -197,7 +198,7 @@ def _advance(
 
     `first` is the length of the first step, and `to_zero` the distance at which the function is 0.
     """
-    eps, critical = epsilon(first.dtype), reach.critical
+    eps, critical = epsilon(), reach.critical
     # A point that has not come to rest still shows that the profile is no higher.
     within = here.root < critical
     rounding = 8 * eps * (jnp.abs(to_zero) + first) + eps**0.5 * walk.inside.distance

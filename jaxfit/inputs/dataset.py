@@ -6,11 +6,11 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxfit.batch.job import Description, Job
+from jaxfit.arrays.backend import Array, xp
+from jaxfit.arrays.sums import maxima
+from jaxfit.batch.job import Job, Spec
 from jaxfit.batch.rows import Rows
 from jaxfit.inputs.arrays import is_traced, namespace
 from jaxfit.inputs.datasets import Datasets, Group
@@ -18,11 +18,10 @@ from jaxfit.inputs.parameters import Parameters
 from jaxfit.inputs.ragged import Ragged, flat
 from jaxfit.solver.local import Box
 from jaxfit.solver.status import Status
-from jaxfit.solver.sums import maxima
 
 
 class Dataset(NamedTuple):
-    """The arrays of one dataset."""
+    """The arrays of some datasets. For an objective, they have the datasets on their last axis."""
 
     points: dict[str, Any]
     start: Any
@@ -47,7 +46,7 @@ class Rule(NamedTuple):
 
 
 def make_job(
-    description: Description,
+    spec: Spec,
     group: Group,
     shape: tuple[int, ...],
     parameters: Parameters,
@@ -67,7 +66,7 @@ def make_job(
     extras = {**(extras or {}), "refused": parameters.refused}
     extras = {k: share(a, 1 + (k == "covariance")) for k, a in extras.items() if a is not None}
     data = Dataset(group.points, start, box, fixed, consts, extras)
-    return Job(description, data, start, group.count, group.width)
+    return Job(spec, data, start, group.count, group.width)
 
 
 def rows_of(array: Any, group: Group, shape: tuple[int, ...], dtype: Any, axes: int = 1) -> Rows:
@@ -115,10 +114,10 @@ def filled(points: Mapping[str, Array], used: Array) -> dict[str, Array]:
     if len(points) == 1:
         # Finding a value is several times quicker than finding its place.
         return {
-            k: jnp.where(used, a, *maxima([jnp.where(used, a, -np.inf)])) for k, a in points.items()
+            k: xp.where(used, a, *maxima([xp.where(used, a, -np.inf)])) for k, a in points.items()
         }
-    first = jnp.argmax(used)
-    return {name: jnp.where(used, array, array[first]) for name, array in points.items()}
+    first = xp.argmax(used, 0, keepdims=True)
+    return {k: xp.where(used, a, xp.take_along_axis(a, first, 0)) for k, a in points.items()}
 
 
 def common_rules(points: Mapping[str, Any]) -> list[Rule]:
@@ -141,12 +140,10 @@ def data_status(data: Dataset, faults: Array, enough: Array, infinite: bool = Fa
 
     `faults` is the number of `broken` points. With `infinite`, a fixed value may be so.
     """
-    invalid = (faults > 0) | (
-        jnp.isnan(data.fixed) | (jnp.isinf(data.fixed) & ~np.asarray(infinite))
-    ).any()
-    invalid |= data.extras.get("refused", np.zeros(1))[0] > 0
-    return jnp.where(
-        invalid, Status.INVALID_DATA, jnp.where(enough, Status.OK, Status.TOO_FEW_POINTS)
+    wrong = xp.isnan(data.fixed) if infinite else ~xp.isfinite(data.fixed)
+    invalid = (faults > 0) | wrong.any(0) | (data.extras.get("refused", [0])[0] > 0)
+    return xp.where(
+        invalid, Status.INVALID_DATA, xp.where(enough, Status.OK, Status.TOO_FEW_POINTS)
     )
 
 

@@ -39,6 +39,11 @@ class Layout:
         """Where each parameter stands among the free ones followed by the fixed ones."""
         return np.argsort(self.free + self.fixed)
 
+    @cached_property
+    def anonymous(self) -> "Layout":
+        """The same places under numbers, for code that another set of names may share."""
+        return Layout(tuple(map(str, range(len(self.names)))), self.free)
+
     def by_name(self, array: Any) -> dict[str, Any]:
         """An array whose last axis holds all the parameters, as the user names them."""
         if not self.trees:

@@ -3,17 +3,19 @@
 Each iteration costs as many gradients as there are parameters, so it only finishes a descent.
 """
 
+from builtins import object as singly  # PORT
 from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
+from jaxfit.arrays.backend import epsilon
+from jaxfit.arrays.linalg import norm, reciprocal
 from jaxfit.solver.diagnosis import allowed_gain, held_by_bounds, verdict
-from jaxfit.solver.linalg import epsilon, norm, reciprocal, singly
 from jaxfit.solver.local import Box, Quadratic, clip, within
 from jaxfit.solver.newton import End
-from jaxfit.solver.problem import Diagnosis
+from jaxfit.solver.objective import Diagnosis
 from jaxfit.solver.status import Status
 
 Objective = Callable[[Array], Array]
@@ -56,7 +58,7 @@ def diagnose_dense(objective: Objective, end: End, origin: Array, box: Box | Non
     inverses = jnp.where(null | (values > 0.75 * stiff), 0, jnp.abs(values) ** -0.5)
     root = shrink[:, None] * vectors * inverses
 
-    weak = ~held & (jnp.square(vectors) @ null.astype(params.dtype) > epsilon(params.dtype) ** 0.5)
+    weak = ~held & (jnp.square(vectors) @ null.astype(params.dtype) > epsilon() ** 0.5)
     slopes = vectors.T @ (shrink * local.gradient)
     gain = (jnp.square(slopes) / jnp.maximum(jnp.abs(values), _null(params))).sum()
     stationary = finite & (gain <= allowed_gain(end)) & ((values > 0) | null).all()
@@ -72,28 +74,30 @@ def diagnose_dense(objective: Objective, end: End, origin: Array, box: Box | Non
 def _vanishes(objective: Objective, end: End, origin: Array, box: Box | None) -> Array:
     """Whether all the terms go to zero together, as when a line separates the classes."""
     level, onward = end.local.level, clip(2 * end.params - origin, box)
-    return (level.unit < 1e-4) & (objective(onward) <= level.value)
+    return (level.dispersion < 1e-4) & (objective(onward) <= level.value)
 
 
 def _worse_behind(objective: Objective, end: End, origin: Array, weak: Array) -> Array:
     """Whether the weak parameters are on the way to infinity. A ridge would be level both ways."""
     level, travel = end.local.level, jnp.where(weak, end.params - origin, 0)
     behind, ahead = (objective(end.params + k * travel) - level.value for k in (-1, 1))
-    return (behind > _LEVEL * level.unit) & (ahead < _LEVEL * level.unit)
+    return (behind > _LEVEL * level.dispersion) & (ahead < _LEVEL * level.dispersion)
 
 
 def _levels_off(objective: Objective, end: End, root: Array, box: Box | None) -> Array:
     """For each parameter, whether a move of one standard error along its profile costs nothing."""
-    moves = (root @ root.T) * (reciprocal(norm(root)) * jnp.sqrt(end.local.level.unit))[:, None]
+    moves = (root @ root.T) * (reciprocal(norm(root)) * jnp.sqrt(end.local.level.dispersion))[
+        :, None
+    ]
 
     def is_free(move: Array) -> Array:
         there = end.params + move
         rise = objective(there) - end.local.level.value
-        return within(there, box) & (rise < _LEVEL * end.local.level.unit)
+        return within(there, box) & (rise < _LEVEL * end.local.level.dispersion)
 
     return lax.map(is_free, jnp.vstack([moves, -moves]), batch_size=32).reshape(2, -1).any(axis=0)
 
 
 def _null(vector: Array) -> float:
     """A curvature that rounding can account for, in a matrix with ones on its diagonal."""
-    return 10 * len(vector) ** 0.5 * epsilon(vector.dtype)
+    return 10 * len(vector) ** 0.5 * epsilon()

@@ -5,6 +5,7 @@ d params = -inverse(dE/d params) dE/d data, with the whole Hessian. Nothing here
 iterations that led to the optimum.
 """
 
+from builtins import object as Problem  # PORT
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,14 +13,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxfit.solver.changes import change_in, differentiable_if, is_real
+from jaxfit.arrays.changes import change_in, differentiable_if, is_real
+from jaxfit.arrays.linalg import product, solve
+from jaxfit.arrays.sums import FEW_PARAMETERS, total
 from jaxfit.solver.diagnosis import inverse_root
-from jaxfit.solver.linalg import product, solve
-from jaxfit.solver.passes import summarise
-from jaxfit.solver.problem import Problem
+from jaxfit.solver.objective import summarise
 from jaxfit.solver.state import Report
 from jaxfit.solver.status import Status
-from jaxfit.solver.sums import FEW_PARAMETERS, total
 
 
 class Optimum(NamedTuple):

@@ -2,19 +2,22 @@
 
 from typing import Any, NamedTuple, Protocol
 
-import jax.numpy as jnp
-from jax import Array
-
-from jaxfit.solver.linalg import (
+from jaxfit.arrays.backend import Array, barrier, epsilon, xp
+from jaxfit.arrays.columns import join, shared
+from jaxfit.arrays.linalg import (
+    apply,
     back_substitute,
+    diag,
+    diagonal,
     eliminate,
-    epsilon,
+    identity,
     norm,
     orthogonalize,
     rank_tolerance,
     reciprocal,
+    transpose,
 )
-from jaxfit.solver.sums import once, total
+from jaxfit.arrays.sums import all_of, greatest, total
 
 
 class Box(NamedTuple):
@@ -28,13 +31,13 @@ class Level(NamedTuple):
     """The value of an objective, with the yardsticks that judge a change in it."""
 
     value: Array
-    unit: Array
+    dispersion: Array
     """Twice the rise in the value that a move of one standard error causes."""
     rounding: Array
     """A predicted gain that the rounding of the data could account for."""
     scale: Any = None
     """For an objective that adapts to its residuals, the scale that it used."""
-    comparable: Array | None = None
+    comparable: Any = None
     """For such an objective, its value under the scale of the point before."""
 
 
@@ -55,14 +58,17 @@ class Local(Protocol):
 
     @property
     def level(self) -> Level: ...
+
     @property
     def gradient(self) -> Array: ...
+
     @property
     def norms(self) -> Array:
         """Roots of the curvature along each parameter."""
 
     @property
     def least_damping(self) -> float: ...
+
     def floor(self, params: Array) -> Array:
         """A gain too small to tell from rounding, in the data or the parameters."""
 
@@ -82,7 +88,7 @@ class Quadratic(NamedTuple):
 
     @property
     def least_damping(self) -> float:
-        return 10 * epsilon(self.norms.dtype)
+        return 10 * epsilon()
 
     def floor(self, params: Array) -> Array:
         return _floor(self, params)
@@ -90,22 +96,23 @@ class Quadratic(NamedTuple):
     def propose(self, params: Array, ridge: Array, box: Box | None) -> Step:
         return _propose(self, params, ridge, box)
 
-    def pulled(self, residual: Array, slopes: Array) -> "Quadratic":
-        """The model with half the square of one more residual added."""
+    def extended(self, residuals: Array, slopes: Array) -> "Quadratic":
+        """The model with half the squares of more residuals added, each with a row of slopes."""
         return self._replace(
-            level=self.level._replace(value=self.level.value + residual**2 / 2),
-            gradient=self.gradient + residual * slopes,
-            curvature=self.curvature + slopes * slopes[:, None],
-            norms=jnp.hypot(self.norms, slopes),
+            level=self.level._replace(value=self.level.value + total(residuals**2) / 2),
+            gradient=self.gradient + total(residuals[:, None] * slopes),
+            curvature=self.curvature + total(slopes[:, None] * slopes[:, :, None]),
+            norms=xp.hypot(self.norms, norm(transpose(slopes))),
         )
 
     def solve(self, ridge: Array, free: Array | None) -> tuple[Array, Array]:
-        damped = self.curvature + jnp.diag(ridge**2)
-        solution, pivots = eliminate(damped, -self.gradient[:, None], free)
-        return once(solution[:, 0]), ((ridge**2 <= 0.1 * pivots) | (pivots == 0)).all()
+        """The damped step in the free parameters, and whether the damping hardly changed it."""
+        added = ridge**2
+        solution, pivots = eliminate(self.curvature + diag(added), -self.gradient[:, None], free)
+        return barrier(solution[:, 0]), all_of((added <= 0.1 * pivots) | (pivots == 0))
 
-    def bend(self, step: Array) -> Array:
-        return total(step * total(self.curvature * step))
+    def curvature_along(self, step: Array) -> Array:
+        return total(step * apply(self.curvature, step))
 
 
 class Factored(NamedTuple):
@@ -120,7 +127,7 @@ class Factored(NamedTuple):
 
     @property
     def least_damping(self) -> float:
-        return rank_tolerance(self.norms.dtype) ** 2 / 100
+        return rank_tolerance() ** 2 / 100
 
     def floor(self, params: Array) -> Array:
         return _floor(self, params)
@@ -128,37 +135,34 @@ class Factored(NamedTuple):
     def propose(self, params: Array, ridge: Array, box: Box | None) -> Step:
         return _propose(self, params, ridge, box)
 
-    def pulled(self, residual: Array, slopes: Array) -> "Factored":
-        """The model with half the square of one more residual added."""
-        return self.extended(residual[None], slopes[None])
-
     def extended(self, residuals: Array, slopes: Array) -> "Factored":
-        """Likewise for several, each with a row of slopes."""
-        norms = jnp.hypot(self.norms, norm(slopes.T))
-        columns = jnp.hstack([self.columns * self.norms[:, None], slopes.T])
+        """The model with half the squares of more residuals added, each with a row of slopes."""
+        norms = xp.hypot(self.norms, norm(transpose(slopes)))
+        columns = join([self.columns * self.norms[:, None], transpose(slopes)], 1)
         return self._replace(
             level=self.level._replace(value=self.level.value + total(residuals**2) / 2),
-            gradient=self.gradient + total(residuals[:, None] * slopes, 0),
+            gradient=self.gradient + total(residuals[:, None] * slopes),
             columns=columns * reciprocal(norms)[:, None],
-            residual=jnp.append(self.residual, residuals),
+            residual=join([self.residual, residuals]),
             norms=norms,
         )
 
     def solve(self, ridge: Array, free: Array | None) -> tuple[Array, Array]:
+        """The damped step in the free parameters, and whether the damping hardly changed it."""
         size = len(ridge)
         columns = self.columns if free is None else self.columns * free[:, None]
         # Dependent columns go first: under damping, the rounding noise in them would be fitted.
-        _, upper = orthogonalize(jnp.vstack([columns, self.residual]), size)
-        pivots = jnp.diagonal(upper)
-        kept = jnp.append(pivots > 0, True)
-        relative = jnp.where(pivots > 0, ridge * reciprocal(self.norms), 0)
-        stacked = jnp.hstack([upper.T * kept[:, None], jnp.eye(size + 1, size) * relative])
-        _, upper = orthogonalize(stacked, size)
-        step = -back_substitute(upper[:, :size], upper[:, size]) * reciprocal(self.norms)
-        return step, (relative <= 0.3 * pivots).all()
+        _, upper = orthogonalize(join([columns, self.residual[None]]), size)
+        pivots = diagonal(upper)
+        kept = join([pivots > 0, shared([True])])
+        relative = xp.where(pivots > 0, ridge * reciprocal(self.norms), 0)
+        damping = identity(size + 1)[:, :size] * relative
+        _, upper = orthogonalize(join([transpose(upper) * kept[:, None], damping], 1), size)
+        step = -back_substitute(upper[:, :size], upper[:, size:])[:, 0] * reciprocal(self.norms)
+        return step, all_of(relative <= 0.3 * pivots)
 
-    def bend(self, step: Array) -> Array:
-        return total(jnp.square(total((self.norms * step)[:, None] * self.columns, 0)))
+    def curvature_along(self, step: Array) -> Array:
+        return total(xp.square(total((self.norms * step)[:, None] * self.columns)))
 
 
 def pinned(params: Array, direction: Array, box: Box) -> Array:
@@ -168,36 +172,43 @@ def pinned(params: Array, direction: Array, box: Box) -> Array:
 
 def clip(params: Array, box: Box | None) -> Array:
     """The nearest point within the bounds."""
-    return params if box is None else jnp.clip(params, box.lower, box.upper)
+    return params if box is None else xp.minimum(xp.maximum(params, box.lower), box.upper)
 
 
 def within(params: Array, box: Box | None) -> Array:
     """Whether a point is within the bounds. One with a NaN is not."""
-    return (clip(params, box) == params).all()
+    return all_of(clip(params, box) == params)
+
+
+def holding(held: Array, params: Array, box: Box | None) -> Box:
+    """The bounds, closed in on the present values of the parameters that are `held`."""
+    return Box(*(xp.where(held, params, end) for end in box or (-xp.inf, xp.inf)))
 
 
 def _floor(local: Any, params: Array) -> Array:
-    return local.level.rounding + jnp.square(epsilon(params.dtype) * params * local.norms).sum()
+    return local.level.rounding + total(xp.square(epsilon() * params * local.norms))
 
 
 def _propose(local: Quadratic | Factored, params: Array, ridge: Array, box: Box | None) -> Step:
     if box is None:
         step, undamped = local.solve(ridge, None)
-        gain = -(local.gradient * step).sum()
-        return Step(params + step, gain, gain - local.bend(step) / 2, undamped)
+        gain = -total(local.gradient * step)
+        return Step(params + step, gain, gain - local.curvature_along(step) / 2, undamped)
+
     free = ~pinned(params, -local.gradient, box) & (box.lower < box.upper)
     step, undamped = local.solve(ridge, free)
-    gain = -(local.gradient * step).sum()
+    gain = -total(local.gradient * step)
     # Correlation can send a parameter through the bound that its own gradient points away from.
     step, _ = local.solve(ridge, free & ~pinned(params, step, box))
     target = _stop_at_bound(params, step, box)
     move = target - params
-    return Step(target, gain, -(local.gradient * move).sum() - local.bend(move) / 2, undamped)
+    predicted = -total(local.gradient * move) - local.curvature_along(move) / 2
+    return Step(target, gain, predicted, undamped)
 
 
 def _stop_at_bound(params: Array, step: Array, box: Box) -> Array:
     """Shorten a step to land exactly on the first bound that it meets. Clipping would turn it."""
-    ahead = jnp.where(step < 0, box.lower, box.upper)
-    reach = jnp.where((step != 0) & (ahead != params), (ahead - params) / step, jnp.inf)
-    share = jnp.minimum(reach.min(), 1)
-    return clip(jnp.where(reach <= share, ahead, params + share * step), box)
+    ahead = xp.where(step < 0, box.lower, box.upper)
+    reach = xp.where((step != 0) & (ahead != params), (ahead - params) / step, xp.inf)
+    share = xp.minimum(-greatest(-reach), 1)
+    return clip(xp.where(reach <= share, ahead, params + share * step), box)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxfit.solver.linalg import epsilon
+from jaxfit.arrays.backend import epsilon
 from jaxfit.solver.local import Box, clip, pinned
 
 # The objective has stopped changing if this many steps in a row leave it as it was.
@@ -78,7 +78,7 @@ def descend(
         move, memory = optimiser.update(slope, state.memory, state.params, **extras)
         # The values of different minibatches cannot be compared.
         better = jnp.isfinite(value) & ((value < state.lowest) | (solver.minibatch is not None))
-        still = jnp.abs(value - state.value) <= epsilon(value.dtype) ** 0.7 * jnp.abs(value)
+        still = jnp.abs(value - state.value) <= epsilon() ** 0.7 * jnp.abs(value)
         # An optimiser that is warming up, or gathering gradients, may not move for some steps.
         still &= value < first
         return _Descent(

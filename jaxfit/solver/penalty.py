@@ -1,62 +1,98 @@
-"""A smooth function of the parameters that is added to an objective."""
+"""An objective with a smooth function of the parameters added to it."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, Protocol
 
-import jax
-import jax.numpy as jnp
-from jax import Array
-
-from jaxfit.solver.linalg import epsilon, product, reciprocal, singly
+from jaxfit.arrays.backend import Array, epsilon, xp
+from jaxfit.arrays.columns import join
+from jaxfit.arrays.linalg import diagonal, eigh, in_basis, reciprocal, transpose
+from jaxfit.arrays.sums import total
 from jaxfit.solver.local import Factored, Level, Quadratic
+from jaxfit.solver.objective import Objective
+from jaxfit.solver.state import Report
 
 
-class Penalty(NamedTuple):
-    """It takes the solver's parameters, and its value is in the units of a `Level`."""
+class Penalty(Protocol):
+    """A function of the solver's parameters, in the units of a `Level`. It is a tree of arrays."""
 
-    value: Callable[[Array], Array]
+    def value(self, params: Array) -> Array: ...
 
-    def gradient(self, params: Array) -> Array:
-        return jax.grad(self.value)(params)
+    def derivatives(self, params: Array) -> tuple[Array, Array, Array]:
+        """The value, the gradient and the Hessian."""
 
-    def hessian(self, params: Array) -> Array:
-        return jax.hessian(self.value)(params)
 
-    def in_basis(self, params: Array, basis: Array) -> tuple[Array, Array]:
-        """The gradient and the Hessian along the columns of a basis."""
-        slopes = product(basis.T, self.gradient(params)[:, None])[:, 0]
-        return slopes, product(basis.T, product(self.hessian(params), basis))
+class Penalised(Objective):
+    """The sum of an objective and a penalty."""
 
-    def raised(self, level: Level, params: Array) -> Level:
-        """The level with the penalty."""
-        value = self.value(params)
-        comparable = None if level.comparable is None else level.comparable + value
-        return level._replace(value=level.value + value, comparable=comparable)
+    def __init__(self, base: Objective, penalty: Penalty, status: Array) -> None:
+        self.base, self.penalty, self.status = base, penalty, status
+        self.start, self.box, self.count = base.start, base.box, base.count
+        self.regular, self.likelihood = base.regular, base.likelihood
+        self.coordinates, self.per_objective = base.coordinates, base.per_objective
 
-    def added_to_quadratic(self, local: Quadratic, params: Array) -> Quadratic:
-        curvature = local.curvature + self.hessian(params)
-        return Quadratic(
-            self.raised(local.level, params),
-            local.gradient + self.gradient(params),
-            curvature,
-            jnp.sqrt(jnp.abs(jnp.diagonal(curvature))),
+    def value(self, params: Array) -> Array:
+        return self.base.value(params) + self.penalty.value(params)
+
+    def expand(self, params: Array, scale: Array | None) -> Quadratic:
+        local = self.base.expand(params, scale)
+        value, gradient, hessian = self.penalty.derivatives(params)
+        curvature = local.curvature + hessian
+        return local._replace(
+            level=_raised(local.level, value),
+            gradient=local.gradient + gradient,
+            curvature=curvature,
+            norms=xp.sqrt(abs(diagonal(curvature))),
         )
 
-    def added_to_factored(self, local: Factored, params: Array) -> Factored:
-        """As more residuals: one for each direction of positive curvature, one for the slope."""
-        level, hessian = self.raised(local.level, params), self.hessian(params)
-        scale = jnp.sqrt(jnp.abs(jnp.diagonal(hessian)))
-        shrink = reciprocal(scale)
-        values, vectors = singly(jnp.linalg.eigh, hessian * shrink * shrink[:, None])
-        kept = values > 10 * len(params) * epsilon(params.dtype)
-        rows = jnp.sqrt(jnp.where(kept, values, 0))[:, None] * vectors.T * scale
+    def factor(self, params: Array, scale: Array | None) -> Factored:
+        """With more residuals: one for each direction of positive curvature, one for the slope."""
+        local = self.base.factor(params, scale)
+        value, gradient, hessian = self.penalty.derivatives(params)
+        level, norms = _raised(local.level, value), xp.sqrt(abs(diagonal(hessian)))
+        shrink = reciprocal(norms)
+        values, vectors = eigh(hessian * shrink * shrink[:, None])
+        kept = values > 10 * len(params) * epsilon()
+        rows = xp.sqrt(xp.where(kept, values, 0))[:, None] * transpose(vectors) * norms
         # So large a residual brings the gradient with it, and next to no curvature.
-        large = jnp.sqrt((level.unit + level.rounding) / epsilon(params.dtype))
-        large = jnp.where(large > 0, large, 1)
-        residuals = jnp.append(jnp.zeros_like(params), large)
-        rows = jnp.vstack([rows, self.gradient(params) / large])
-        return local.extended(residuals, rows)._replace(level=level)
+        large = xp.sqrt((level.dispersion + level.rounding) / epsilon())
+        large = xp.where(large > 0, large, 1)
+        residuals = join([xp.zeros_like(params), large[None]])
+        extended = local.extended(residuals, join([rows, (gradient / large)[None]]))
+        return extended._replace(level=level)
 
-    def bend(self, params: Array, step: Array) -> Array:
-        """As `Problem.bend`."""
-        return ((self.gradient(params + step) - self.gradient(params)) * step).sum()
+    def curvature_along(self, params: Array, step: Array, level: Level) -> Array:
+        before, after = (self.penalty.derivatives(at)[1] for at in (params, params + step))
+        return self.base.curvature_along(params, step, level) + total((after - before) * step)
+
+    def statistics(self, params: Array, level: Level) -> Report:
+        value = self.penalty.value(params)
+        found = self.base.statistics(params, level._replace(value=level.value - value))
+        return found | {"objective": found["objective"] + value / self.per_objective}
+
+    def variance(self, params: Array, level: Level) -> Array:
+        return self.base.variance(params, level)
+
+    def covariance_root(self, params: Array, level: Level, root: Array, penalty: Any = 0) -> Array:
+        added = penalty + in_basis(self.penalty.derivatives(params)[2], root)
+        return self.base.covariance_root(params, level, root, added)
+
+    def gradient(self, params: Array, held: Array) -> Array:
+        return self.base.gradient(params, held) + self.penalty.derivatives(params)[1]
+
+    def hessian(self, params: Array, basis: Array, held: Array) -> Array:
+        added = in_basis(self.penalty.derivatives(params)[2], basis)
+        return self.base.hessian(params, basis, held) + added
+
+    def curvature(self, params: Array, basis: Array) -> tuple[Level, Array]:
+        level, curvature = self.base.curvature(params, basis)
+        value, _, hessian = self.penalty.derivatives(params)
+        return _raised(level, value), curvature + in_basis(hessian, basis)
+
+
+def unpenalised(objective: Objective) -> Any:
+    """The objective without its penalty, if it has one."""
+    return objective.base if isinstance(objective, Penalised) else objective
+
+
+def _raised(level: Level, by: Array) -> Level:
+    comparable = None if level.comparable is None else level.comparable + by
+    return level._replace(value=level.value + by, comparable=comparable)

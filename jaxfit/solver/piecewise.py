@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxfit.solver.linalg import back_substitute, eliminate, epsilon, rank_tolerance, reciprocal
+from jaxfit.arrays.backend import barrier, epsilon
+from jaxfit.arrays.linalg import back_substitute, eliminate, rank_tolerance, reciprocal
+from jaxfit.arrays.sums import gram, maxima, sums, total
 from jaxfit.solver.local import Box, Level, Step, clip
-from jaxfit.solver.sums import gram, maxima, once, sums, total
 
 _ITERATIONS = 50
 # The share of the way to the boundary that a step may go.
@@ -18,7 +19,7 @@ _BOLDNESS = 0.9995
 class Piecewise(NamedTuple):
     """The model sum(max(high * e, low * e)) of the linearised errors e, with low < 0 < high.
 
-    The derivatives of the errors are `basis.T @ columns.T * norms * sqrt(level.unit)`.
+    The derivatives of the errors are `basis.T @ columns.T * norms * sqrt(level.dispersion)`.
     """
 
     level: Level
@@ -44,11 +45,11 @@ class Piecewise(NamedTuple):
         return rank_tolerance(self.norms.dtype) ** 2 / 100
 
     def floor(self, params: Array) -> Array:
-        moved = total(jnp.abs(params * self.norms)) * jnp.sqrt(self.level.unit)
-        return self.level.rounding + epsilon(params.dtype) * (moved + 64 * self.level.value)
+        moved = total(jnp.abs(params * self.norms)) * jnp.sqrt(self.level.dispersion)
+        return self.level.rounding + epsilon() * (moved + 64 * self.level.value)
 
     def propose(self, params: Array, ridge: Array, box: Box | None) -> Step:
-        size, unit = len(params), self.level.unit
+        size, unit = len(params), self.level.dispersion
         pivots = jnp.diagonal(self.columns)
         inverse = jax.vmap(back_substitute, (None, 0), 1)(
             self.columns.T, jnp.eye(size, dtype=params.dtype)
@@ -68,7 +69,7 @@ class Piecewise(NamedTuple):
 
         target = params + total(to_step * move)
         if box is not None:
-            near = jnp.sqrt(epsilon(params.dtype)) * total(jnp.abs(to_step))
+            near = jnp.sqrt(epsilon()) * total(jnp.abs(to_step))
             target = jnp.where(target < box.lower + near, box.lower, target)
             target = clip(jnp.where(target > box.upper - near, box.upper, target), box)
         after = errors + total(move[:, None] * self.basis, 0)
@@ -109,15 +110,15 @@ def _interior_point(penalty: Array, basis: Array, errors: Array, low: Array, hig
     Mehrotra's predictor-corrector method. The dual of each error lies between its two slopes.
     """
     rows, count = list(basis), len(errors)
-    enough = 16 * epsilon(errors.dtype) * count
+    enough = 16 * epsilon() * count
 
     def unfinished(state: tuple[_Point, Array, Array]) -> Array:
         return (state[1] > enough) & (state[2] < _ITERATIONS)
 
     def iterate(state: tuple[_Point, Array, Array]) -> tuple[_Point, Array, Array]:
         point, gap, iterations = state
-        up, down = once((1 / point.above, 1 / point.below))
-        weight = once(1 / (point.positive * up + point.negative * down))
+        up, down = barrier((1 / point.above, 1 / point.below))
+        weight = barrier(1 / (point.positive * up + point.negative * down))
         root = jnp.sqrt(weight)
         matrix = gram([root * row for row in rows]) + penalty
         inverse, _ = eliminate(matrix, jnp.eye(len(rows), dtype=errors.dtype))
@@ -125,12 +126,12 @@ def _interior_point(penalty: Array, basis: Array, errors: Array, low: Array, hig
 
         def direction(aim_up: Array | float, aim_down: Array | float) -> tuple[_Point, Array]:
             """Newton's step toward these products of the parts and duals, and its length."""
-            pull = once(weight * (split - aim_up * up + aim_down * down))
+            pull = barrier(weight * (split - aim_up * up + aim_down * down))
             slope = jnp.stack(sums([row * (dual + pull) for row in rows])) + total(
                 penalty * point.move
             )
-            move = once(-total(inverse * slope))
-            change = once(weight * total(move[:, None] * basis, 0) + pull)
+            move = barrier(-total(inverse * slope))
+            change = barrier(weight * total(move[:, None] * basis, 0) + pull)
             positive = (aim_up + point.positive * change) * up - point.positive
             negative = (aim_down - point.negative * change) * down - point.negative
             shrink = jnp.maximum(-positive / point.positive, -negative / point.negative)

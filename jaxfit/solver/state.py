@@ -1,95 +1,71 @@
-"""How far a fit has come, and the passes that it may take."""
+"""How far a fit has come."""
 
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-# A tile waits for its slowest fit, so a descent runs in rounds: each gathers those that are
-# left, and may take twice the iterations that they have had, plus this many.
+# A tile of compiled code waits for its slowest fit, so a descent runs in rounds. Each gathers the
+# fits that are left, which may take twice the iterations that they have had, plus this many.
 ROUND = 12
 
 
-class Pass(IntEnum):
-    """The passes, in the order in which a scheduler tries them."""
+class Descent(IntEnum):
+    """The way in which a fit is to go on from its present parameters."""
 
-    GUESS = 0
-    OPTIMISE = 1
+    NONE = 0
+    EXACT = 1
+    """By a method of the objective's own, which has the last word."""
     DIRECT = 2
-    FAST = 3
-    SIFT = 4
+    """Likewise, but what it does not settle is left to a careful descent."""
+    OPTIMISER = 3
+    """By the caller's optimiser, and then by Newton's method."""
+    NEWTON = 4
     CAREFUL = 5
-    SEARCH = 6
-    RUNAWAY = 7
-    TIDY = 8
-    DONE = 9
+    """By Newton's method on a factored curvature, with the full diagnosis."""
 
 
-class Stage(IntEnum):
-    """How much has been tried beyond the first descent."""
+class Searched(IntEnum):
+    """How far other basins have been looked for."""
 
-    UNSEARCHED = 0
+    NO = 0
     HELD = 1
-    """A search that kept to partial start values."""
-    SEARCHED = 2
-    RESUMED = 3
-    """A hurried descent has been given its full time."""
-
-
-class Plan(NamedTuple):
-    """Which passes a kind of problem takes. Known before any tracing."""
-
-    first: Pass
-    descent: Pass = Pass.FAST
-    """The pass that takes over from a new point."""
-    search: bool | None = False
-    """Whether to search always, never, or (None) after a failure or a doubt."""
-    tidy: bool = False
-    round: int = ROUND
-    """The iterations that most datasets need."""
-    guesses: bool = False
-    """Whether the fast pass begins with `Problem.guess`, which saves reading the data twice."""
-    exhaustive: bool = False
-    """Whether the search sees every optimum. It then comes before any slow descent."""
-    sifts: bool = False
-    """Whether to look for mere noise, once, before any of the slow work."""
-    hurries: bool = False
-    """Whether a descent that crawls is searched and profiled at once, and resumed if that fails."""
-
-    @property
-    def closed(self) -> bool:
-        """Whether the first pass has the last word."""
-        return self.descent == Pass.DONE
-
-    def passes(self) -> list[Pass]:
-        """All that a dataset may come to need."""
-        if self.closed:
-            return [self.first]
-        needed = {self.first, self.descent, Pass.CAREFUL, Pass.RUNAWAY}
-        needed |= {Pass.FAST} if self.descent == Pass.OPTIMISE else set()
-        needed |= {Pass.SEARCH} if self.search is not False else set()
-        needed |= {Pass.SIFT} if self.sifts else set()
-        return sorted(needed | ({Pass.TIDY} if self.tidy else set()))
+    """Among those that keep to the caller's partial start values."""
+    FULLY = 2
 
 
 class State(NamedTuple):
-    """How far the fit of one dataset has come."""
+    """How far the fit of each dataset has come."""
 
     params: Any
     origin: Any
-    """Where the present descent began, or NaN before it has."""
+    """Where the present descent began, or NaN before the first."""
     weak: Any
+    """As in the `Diagnosis`."""
     status: Any
     iterations: Any
-    stage: Any
-    tidied: Any
+    descent: Any
+    spent: Any
+    """The iterations of the present descent."""
+    damping: Any
+    """Where the last careful round left it."""
+    searched: Any
+    doubted: Any
+    """Whether the optimum may be only a local one."""
+    tested: Any
+    """Whether the null-model test has been made."""
     noise: Any
-    """Whether the sift has found mere noise, so that any errors in the report are void."""
-    resume: Any
-    """The pass to follow the sift: zero before any."""
-    next: Any
+    """Whether it found nothing but noise, so that any errors in the report are void."""
+    final: Any
+    """Whether nothing more can be learnt of a failure."""
+    crawled: Any
+    """Whether the descent has been stopped once for gaining too little."""
+    canonical: Any
+    """Whether the parameters are known to be in their canonical form."""
+    canonicalised: Any
+    """Whether they have been moved there, which is done only once."""
 
 
 Report = dict[str, Any]
-"""`stderr`, `cov` and the problem's statistics, with `params` if they are not the solver's.
+"""The reported `params`, their `stderr` and `cov`, and the objective's statistics.
 
 Only a derivative needs its `root`, which is that of the `Diagnosis`.
 """

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxfit.arrays.backend import epsilon
 from jaxfit.expressions.elementary import exp, log
-from jaxfit.solver.linalg import epsilon
 from jaxfit.special.normal import Tails
 from jaxfit.special.series import expm1, log1p
 
@@ -59,7 +59,7 @@ def invert(
 
 def invert_counts(tails: Callable[[Array], Tails], target: Tails, start: Array) -> Array:
     """The smallest whole number up to which there is at least the target's probability."""
-    upper, slack = target[1] < target[0], 1 + 1e3 * epsilon(start.dtype)
+    upper, slack = target[1] < target[0], 1 + 1e3 * epsilon()
 
     def step(state: tuple) -> tuple:
         k, low, high, stride = state
@@ -99,7 +99,7 @@ def _solve(miss: Callable[[Array], Array], start: Array, ends: tuple[float, floa
         low, high = jnp.where(past, state.low, x), jnp.where(past, x, state.high)
         newton, middle = _move(x, -value / slope, *ends), _middle(low, high)
         within = (newton >= low) & (newton <= high) & (slope > 0) & (slope < jnp.inf)
-        close = (jnp.abs(value) < epsilon(x.dtype) ** 0.6) | (within & (newton == x))
+        close = (jnp.abs(value) < epsilon() ** 0.6) | (within & (newton == x))
         quick = within & (close | (jnp.abs(value) < state.miss / 2))
         narrow = (middle <= low) | (middle >= high)
         moved = jnp.where(quick, newton, jnp.where(close | narrow, x, middle))

@@ -15,9 +15,9 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
+from jaxfit.arrays.backend import epsilon
 from jaxfit.expressions.derivatives import along
 from jaxfit.expressions.elementary import exp, log
-from jaxfit.solver.linalg import epsilon
 
 _NODES = {"float64": 32, "float32": 16}
 # The search for the end of the range covers this factor on either side of a first estimate.
@@ -41,7 +41,7 @@ def half_line(integrand: Integrand, args: Sequence[Array], width: Array, bend: A
 
 def _reach(integrand: Integrand, args: Sequence[Array], width: Array) -> Array:
     """Where the integrand has fallen to the level of rounding, by bisection of the logarithm."""
-    floor = epsilon(width.dtype) * integrand(jnp.zeros_like(width), *args)
+    floor = epsilon() * integrand(jnp.zeros_like(width), *args)
     factors = jnp.asarray(_SEARCH ** (0.5 ** np.arange(_HALVINGS)), width.dtype)
 
     def narrow(high: Array, factor: Array) -> tuple[Array, None]:

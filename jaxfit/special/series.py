@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxfit.arrays.backend import barrier
 from jaxfit.expressions.elementary import divide, exp, horner, log
-from jaxfit.solver.sums import once
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 # Within these distances of zero the series are used. Beyond, a second derivative of the plain
@@ -25,7 +25,7 @@ def stepwise(derivative: Callable[[int], Function], order: int = 0) -> Function:
 
     Left to the chain rule, XLA would repeat a long formula in every product that uses it.
     """
-    function = jax.custom_jvp(jax.jit(lambda y: once(derivative(order)(y))))
+    function = jax.custom_jvp(jax.jit(lambda y: barrier(derivative(order)(y))))
     following = cache(lambda: stepwise(derivative, order + 1))
     function.defjvps(lambda dy, _, y: following()(y) * dy)
     return function
@@ -100,20 +100,20 @@ def log10(x: Array) -> Array:
 @jax.custom_jvp
 def expm1(y: Array) -> Array:
     """e^y - 1."""
-    return once(jnp.where(jnp.abs(y) < _EXP_RADIUS, y * horner(y, _EXP_1), exp(y) - 1))
+    return barrier(jnp.where(jnp.abs(y) < _EXP_RADIUS, y * horner(y, _EXP_1), exp(y) - 1))
 
 
 @jax.custom_jvp
 def log1p(y: Array) -> Array:
     """ln(1 + y)."""
-    return once(jnp.where(jnp.abs(y) < _LOG_RADIUS, y * horner(y, _LOG_1), log(1 + y)))
+    return barrier(jnp.where(jnp.abs(y) < _LOG_RADIUS, y * horner(y, _LOG_1), log(1 + y)))
 
 
 @jax.custom_jvp
 def log_complement(logp: Array) -> Array:
     """ln(1 - p), from ln p."""
     p = exp(logp)
-    return once(jnp.where(p < _LOG_RADIUS, -p * horner(-p, _LOG_1), log(-expm1(logp))))
+    return barrier(jnp.where(p < _LOG_RADIUS, -p * horner(-p, _LOG_1), log(-expm1(logp))))
 
 
 expm1.defjvps(lambda dy, _, y: exp(y) * dy)
@@ -175,7 +175,7 @@ def deviance(count: Array, mean: Array) -> Array:
 @jax.custom_jvp
 def _gap(y: Array, ratio: Array) -> Array:
     """y - ln(1 + y), where `ratio` is 1 + y with all its digits."""
-    return once(jnp.where(jnp.abs(y) < _LOG_RADIUS, y * y * horner(y, _LOG_2), y - log(ratio)))
+    return barrier(jnp.where(jnp.abs(y) < _LOG_RADIUS, y * y * horner(y, _LOG_2), y - log(ratio)))
 
 
 _gap.defjvps(None, lambda d_ratio, _, y, ratio: y * (d_ratio * divide(jnp.ones_like(y), ratio)))

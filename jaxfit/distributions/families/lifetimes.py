@@ -5,6 +5,7 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
+from jaxfit.arrays.sums import maxima
 from jaxfit.distributions.families.forms import (
     EULER,
     GUMBEL_SD,
@@ -22,7 +23,6 @@ from jaxfit.distributions.family import Exact, Family
 from jaxfit.distributions.sample import Sample
 from jaxfit.distributions.threshold import FARTHEST_TILT, Standard, Threshold
 from jaxfit.expressions.elementary import exp, log
-from jaxfit.solver.sums import maxima
 from jaxfit.special.incomplete import with_ends
 from jaxfit.special.normal import Tails
 from jaxfit.special.series import expm1, log1p

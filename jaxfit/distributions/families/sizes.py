@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import erf
 
+from jaxfit.arrays.backend import epsilon
 from jaxfit.distributions.families.forms import (
     LOGISTIC,
     NORMAL,
@@ -20,7 +21,6 @@ from jaxfit.distributions.families.symmetric import logistic_guess, normal_exact
 from jaxfit.distributions.family import Exact, Family
 from jaxfit.distributions.sample import Sample
 from jaxfit.expressions.elementary import exp, log
-from jaxfit.solver.linalg import epsilon
 from jaxfit.special.normal import Tails, from_smaller, mills, normal_logpdf
 from jaxfit.special.series import LOG_ROOT_TWO_PI, expm1, log1p
 
@@ -64,7 +64,7 @@ def _wald_tails(x: Array, inverse_mean: Array, shape: Array) -> Tails:
     z, mirrored = root * (x * inverse_mean - 1), root * (x * inverse_mean + 1)
     sign, middle = jnp.where(z > 0, 1, -1), root * x * inverse_mean
     # Far up, the two ratios are too close to subtract, and their slope takes over.
-    close = root < epsilon(x.dtype) ** 0.33 * (1 + middle)
+    close = root < epsilon() ** 0.33 * (1 + middle)
     slope = jax.jvp(mills, (middle,), (-2 * root,))[1]
     ratio = jnp.where(close, slope, mills(sign * z) - sign * mills(mirrored))
     return from_smaller(normal_logpdf(z) + jnp.log(ratio), (z > 0) | close)

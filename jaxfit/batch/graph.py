@@ -4,8 +4,8 @@ import hashlib
 import pickle
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -32,6 +32,18 @@ class Node:
     args: tuple[int, ...] = ()
     detail: Any = None
     apply: Any = field(default=None, compare=False)
+    type: Any = field(default=None, compare=False)
+    """The shape and dtype of its result, unless it has several, which "pick" nodes then take."""
+
+
+class Operation(NamedTuple):
+    """One of JAX's primitives, with its settings."""
+
+    primitive: Any
+    settings: dict[str, Any]
+
+    def __call__(self, *args: Any) -> Any:
+        return self.primitive.bind(*args, **self.primitive.get_bind_params(self.settings))
 
 
 class Nodes:
@@ -59,9 +71,9 @@ class Graph(Nodes):
         """Whether a function with a custom derivative closes over arrays. Its rule has its own
         references to them, so it would not follow other `consts`."""
         self._ignore_broadcasts = ignore_broadcasts
-        count = len(closed.jaxpr.invars)
-        leaves = [Node("input", detail=i) for i in range(inputs)]
-        leaves += [Node("param", detail=i) for i in range(count - inputs)]
+        types = [_type(variable.aval) for variable in getattr(closed, "jaxpr", closed).invars]
+        leaves = [Node("input", detail=i, type=t) for i, t in enumerate(types[:inputs])]
+        leaves += [Node("param", detail=i, type=t) for i, t in enumerate(types[inputs:])]
         self.outputs = self._inline(closed, [self.add(leaf) for leaf in leaves])
 
     def _inline(self, closed: Any, args: Sequence[int]) -> list[int]:
@@ -97,22 +109,22 @@ class Graph(Nodes):
             for name, value in sorted(eqn.params.items())
             if name not in _IGNORED
         )
-        node = self.add(Node(op, args, settings, partial(_bind, eqn.primitive, eqn.params)))
+        apply, types = Operation(eqn.primitive, eqn.params), [_type(v.aval) for v in eqn.outvars]
         if not eqn.primitive.multiple_results:
-            return [node]
-        return [
-            self.add(Node("pick", (node,), i, partial(_pick, i))) for i in range(len(eqn.outvars))
-        ]
+            return [self.add(Node(op, args, settings, apply, types[0]))]
+        node = self.add(Node(op, args, settings, apply))
+        return [self.add(Node("pick", (node,), i, itemgetter(i), t)) for i, t in enumerate(types)]
 
     def _value(self, value: Any) -> int:
         if isinstance(value, jax.core.Tracer) or np.ndim(value) > 0:
             # An array is an argument of the compiled code, so a change in it needs no new code.
             self.consts.append(value)
-            return self.add(Node("const", detail=len(self.consts) - 1))
+            return self.add(Node("const", detail=len(self.consts) - 1, type=_type(value)))
         return self._literal(np.asarray(value, jax.typeof(value).dtype)[()])
 
     def _literal(self, number: Any) -> int:
-        return self.add(Node("literal", (), (number.dtype.name, number.tobytes()), number))
+        detail = number.dtype.name, number.tobytes()
+        return self.add(Node("literal", (), detail, number, _type(number)))
 
     def _fingerprint(self, value: Any) -> Hashable:
         if isinstance(value, core.ClosedJaxpr | core.Jaxpr):
@@ -200,12 +212,8 @@ def _portable(value: Any) -> Any:
         return repr(value)  # It refers to a lock, an open file or the like, so it never travels.
 
 
-def _bind(primitive: Any, settings: dict, *args: Any) -> Any:
-    return primitive.bind(*args, **primitive.get_bind_params(settings))
-
-
-def _pick(index: int, results: Sequence[Any]) -> Any:
-    return results[index]
+def _type(value: Any) -> tuple[tuple[int, ...], Any]:
+    return getattr(value, "shape", ()), getattr(value, "dtype", None)
 
 
 def array_digest(array: Any) -> Hashable:

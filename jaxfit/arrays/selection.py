@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxfit.solver.sums import maxima, mean_where, sums
+from jaxfit.arrays.sums import maxima, mean_where, sums
 
 
 class _Bracket(NamedTuple):

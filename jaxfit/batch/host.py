@@ -1,0 +1,92 @@
+"""When NumPy runs a function, which takes no time to compile, and how.
+
+The choice goes by the work that has been asked of a function and never by the clock, so a script
+repeats exactly. Work is counted in the bytes of one array over all the observations.
+"""
+
+from collections.abc import Callable, Hashable
+from functools import lru_cache
+from typing import Any
+
+import jax
+
+from jaxfit.arrays.backend import using_jax
+from jaxfit.batch.graph import Graph
+from jaxfit.batch.interpreter import Interpreter
+from jaxfit.batch.meshes import tracing_without_mesh
+from jaxfit.batch.tiles import Columnwise, as_column, as_rows, over_tile
+
+# In the time that XLA takes to compile a function, NumPy can do about this much of its work. Both
+# grow with the length of the function.
+WORTH_COMPILING = 3 << 23
+# What NumPy's cost for each operation adds to a call, whatever its size.
+_CALL = 1 << 16
+# A job just like an earlier one is taken to be part of a loop, with so many more to come.
+_LOOP = 8
+# The bytes of one array in a chunk. An operation then takes far longer than calling it does.
+_CHUNK = 1 << 19
+
+NumpyVersion = Callable[[int, list], Any]
+"""Takes a number of datasets and the flat arguments, and gives results with a row for each."""
+
+
+@lru_cache(maxsize=1024)
+def _account(key: Hashable) -> list[int]:
+    return [0]
+
+
+def foreseen_work(function: Hashable, arguments: Any, work: int) -> int:
+    """The work to expect after a job: none, unless there has been one of the same shapes."""
+    shapes = tuple(getattr(leaf, "array", leaf).shape for leaf in jax.tree.leaves(arguments))
+    jobs = _account((function, shapes))
+    jobs[0] += 1
+    return _LOOP * work if jobs[0] > 1 else 0
+
+
+def numpy_version(key: tuple, work: int) -> NumpyVersion | None:
+    """NumPy's version of a kernel. None if it has none, or if the work so far pays for compiling."""
+    function, structure, varying, types = key[:4]
+    done = _account(key)
+    if isinstance(function, Columnwise):
+        done[0] += work + _CALL
+        if done[0] >= WORTH_COMPILING:
+            return None
+        return lambda count, leaves: over_tile(function, structure, varying, count)(*leaves)
+
+    if done[0] + work >= WORTH_COMPILING:
+        done[0] += work
+        return None
+    interpreter, results = _interpreted(function, structure, types, jax.enable_x64.value)
+    if interpreter is None:
+        return None
+    done[0] += interpreter.repeats * (work + _CALL // 16)
+
+    def run(count: int, leaves: list) -> Any:
+        columns = [
+            as_column(leaf, flag)[..., None, :] for leaf, flag in zip(leaves, varying, strict=True)
+        ]
+        return results.unflatten(as_rows([out[..., 0, :] for out in interpreter(*columns)], count))
+
+    return run if done[0] < WORTH_COMPILING else None
+
+
+def numpy_chunk(row_bytes: int, weight: int) -> int:
+    """The datasets for NumPy to take at once. Its innermost loop runs over them."""
+    count = _CHUNK // (row_bytes * max(weight // 8, 1))
+    return count if count >= 8 else 1
+
+
+@lru_cache(maxsize=256)
+def _interpreted(
+    function: Callable, structure: Any, types: tuple, double: bool
+) -> tuple[Interpreter | None, Any]:
+    """The operations of a JAX function of one dataset, and the structure of its results."""
+    arguments = structure.unflatten(jax.ShapeDtypeStruct(*pair) for pair in types)
+    with using_jax(for_numpy=True), tracing_without_mesh():
+        # A new wrapper, because JAX would reuse its trace of the function itself.
+        closed, results = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*arguments)
+    graph = Graph(closed, 0)
+    try:
+        return Interpreter(graph, range(len(types)), graph.outputs), jax.tree.structure(results)
+    except NotImplementedError:
+        return None, None

@@ -1,0 +1,133 @@
+"""The algorithm of a fit: which stage is run on which datasets, and in what order.
+
+The same code drives a call on the host and one inside a caller's trace. They differ only in the
+`Scheduler`.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from jaxfit.solver import stages
+from jaxfit.solver.newton import FIRST_DAMPING
+from jaxfit.solver.objective import Strategy
+from jaxfit.solver.state import Descent, Searched, State
+from jaxfit.solver.status import Status
+
+Marks = Callable[[State], Any]
+"""Marks some datasets, by their state."""
+
+
+class Scheduler(Protocol):
+    """Holds the states and the reports of a batch."""
+
+    def run(self, stage: stages.Stage, where: Marks) -> None:
+        """Take the marked datasets through a stage."""
+
+    def repeat(self, steps: Callable[[], None], where: Marks) -> None:
+        """Take some steps again and again, for as long as any dataset is marked."""
+
+
+def solve(strategy: Strategy, batch: Scheduler) -> None:
+    """Fit every dataset of a batch."""
+    if strategy.descent == Descent.EXACT:
+        batch.run(stages.solve_directly, _due(Descent.EXACT))
+        return
+
+    def newton_round() -> None:
+        batch.run(stages.descend, _due(Descent.NEWTON))
+        if strategy.is_noise:
+            batch.run(stages.test_null_model, lambda state: _may_be_noise(strategy, state))
+
+    def careful_round() -> None:
+        batch.run(stages.descend_carefully, _due(Descent.CAREFUL))
+
+    def attempt() -> None:
+        """Descend, and judge the end. Each of the last three stages may start another descent."""
+        if strategy.descent == Descent.DIRECT:
+            batch.run(stages.solve_directly, _due(Descent.DIRECT))
+        if strategy.descent == Descent.OPTIMISER:
+            batch.run(stages.optimise, _due(Descent.OPTIMISER))
+        if strategy.descent in (Descent.OPTIMISER, Descent.NEWTON):
+            batch.repeat(newton_round, _due(Descent.NEWTON))
+        batch.repeat(careful_round, _due(Descent.CAREFUL))
+        if strategy.search:
+            batch.run(stages.search, lambda state: _needs_search(strategy, state))
+        batch.run(stages.explain_failure, _is_unexplained)
+        if strategy.canonicalise:
+            batch.run(stages.canonicalise, _needs_canonical_form)
+
+    batch.repeat(attempt, _is_descending)
+
+
+def first_stage(strategy: Strategy) -> stages.Stage:
+    """The first that gives a report."""
+    if strategy.descent in (Descent.EXACT, Descent.DIRECT):
+        return stages.solve_directly
+    return stages.descend_carefully if strategy.descent == Descent.CAREFUL else stages.descend
+
+
+def is_finished(strategy: Strategy, state: State) -> Any:
+    """Marks the datasets that no stage will take again."""
+    waits = _is_descending(state) | _is_unexplained(state) | _needs_canonical_form(state)
+    waits |= bool(strategy.is_noise) & _may_be_noise(strategy, state)
+    return ~(waits | (bool(strategy.search) & _needs_search(strategy, state)))
+
+
+def first_state(strategy: Strategy, start: Any, xp: Any) -> State:
+    """The state before any stage. Like the scheduler's arrays, it has the datasets first."""
+
+    def full(value: Any, dtype: Any) -> Any:
+        return xp.full(len(start), value, dtype)
+
+    return State(
+        params=start,
+        origin=xp.full_like(start, np.nan),
+        weak=xp.zeros(start.shape, bool),
+        status=full(Status.NOT_CONVERGED.value, np.int8),
+        iterations=full(0, np.int32),
+        descent=full(strategy.descent.value, np.int8),
+        spent=full(0, np.int32),
+        damping=full(FIRST_DAMPING, start.dtype),
+        searched=full(Searched.NO.value, np.int8),
+        doubted=full(False, bool),
+        tested=full(False, bool),
+        noise=full(False, bool),
+        final=full(False, bool),
+        crawled=full(False, bool),
+        canonical=full(True, bool),
+        canonicalised=full(False, bool),
+    )
+
+
+def _due(descent: Descent) -> Marks:
+    return lambda state: state.descent == descent.value
+
+
+def _is_descending(state: State) -> Any:
+    return state.descent != Descent.NONE.value
+
+
+def _has_failed(state: State) -> Any:
+    return (state.status > Status.AT_BOUND.value) & ~state.final
+
+
+def _may_be_noise(strategy: Strategy, state: State) -> Any:
+    """Noise is looked for before any slow work, and before a doubtful fit is passed."""
+    early = (state.descent == Descent.NEWTON.value) & (state.spent <= 2 * strategy.round)
+    return ~state.tested & ((_has_failed(state) & ~early) | state.doubted)
+
+
+def _needs_search(strategy: Strategy, state: State) -> Any:
+    wanted = (state.doubted | strategy.always_searches) & (state.searched == Searched.NO.value)
+    wanted |= _has_failed(state) & (state.searched != Searched.FULLY.value)
+    return wanted & ~state.final & ~_is_descending(state)
+
+
+def _is_unexplained(state: State) -> Any:
+    return _has_failed(state) & (state.status != Status.NO_OPTIMUM.value) & ~_is_descending(state)
+
+
+def _needs_canonical_form(state: State) -> Any:
+    return ~state.canonical & (state.status <= Status.AT_BOUND.value) & ~_is_descending(state)
