@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxfit.arrays.backend import epsilon
-from jaxfit.distributions.problem import LikelihoodProblem
+from jaxfit.distributions.problem import LikelihoodObjective
 from jaxfit.expressions.derivatives import triangle
 from jaxfit.expressions.program import Program
 from jaxfit.inputs.dataset import Dataset, common_rules
@@ -19,7 +19,7 @@ from jaxfit.solver.local import Level
 _FEW_PARAMETERS = 4
 
 
-class CustomProblem(LikelihoodProblem):
+class CustomProblem(LikelihoodObjective):
     """A likelihood of which nothing is known but its program."""
 
     undefined_on_bounds = True

@@ -22,7 +22,7 @@ from jaxfit.distributions.observations import (
     Observed,
     observe,
 )
-from jaxfit.distributions.problem import LikelihoodProblem
+from jaxfit.distributions.problem import LikelihoodObjective
 from jaxfit.distributions.sample import Sample
 from jaxfit.distributions.setting import Setting
 from jaxfit.distributions.terms import Term
@@ -63,7 +63,7 @@ def sample_of(seen: Observed, weights: Array, setting: Setting, trials: Any) -> 
     return Sample(jnp.where(telling, middle, largest), weights, events, sums([weights])[0], trials)
 
 
-class SampleSum(LikelihoodProblem):
+class SampleSum(LikelihoodObjective):
     """A sum of `Term`s. Their derivatives are taken in the family's few parameters, and then
     spread over the coefficients."""
 
