@@ -1,108 +1,118 @@
 """Least squares in closed form, for models that are linear in their parameters."""
 
 import math
-from builtins import object as Survey  # PORT
+from dataclasses import replace
 from functools import lru_cache
-from typing import Any, Self
 
 import jax.numpy as jnp
-from jax import Array, lax, vmap
+import numpy as np
 
-from jaxfit.arrays.backend import barrier
-from jaxfit.arrays.linalg import back_substitute, norm, orthogonalize, rank_tolerance, reciprocal
-from jaxfit.arrays.sums import maxima, sums, total
+from jaxfit.arrays.backend import Array, barrier, stop_gradient, xp
+from jaxfit.arrays.columns import join, stack, width
+from jaxfit.arrays.linalg import (
+    apply,
+    back_substitute,
+    diagonal,
+    identity,
+    norm,
+    orthogonalize,
+    rank_tolerance,
+    reciprocal,
+)
+from jaxfit.arrays.loops import update
+from jaxfit.arrays.sums import all_of, cross, maxima, product, sums, total
 from jaxfit.curves.curve import Curve
 from jaxfit.curves.squares import Squares
 from jaxfit.curves.structure import MOVES_VALUES, Structure
 from jaxfit.expressions.elementary import horner
 from jaxfit.expressions.rewrite import whole_exponent
-from jaxfit.inputs.dataset import broken
 from jaxfit.solver.local import Level
 from jaxfit.solver.objective import Diagnosis
+from jaxfit.solver.state import Report
 from jaxfit.solver.status import Status
 
 
 class Linear(Squares):
-    """A problem that one step solves."""
-
-    _centred: Array | None = None
-    _axis: Any = (0, 1)
-
-    def survey(self) -> Survey:
-        """For a y taken to be complete, skip the checks on it: what is wrong will fail `solve`."""
-        if not self.setting.complete:
-            return super().survey()
-        curve, one = self.curve, jnp.ones((), self.start.dtype)
-        count = curve.used.sum(dtype=one.dtype)
-        faults = broken(
-            curve.data.points | {"y": jnp.ones_like(curve.root)}, self.setting.rules
-        ).sum()
-        (squares,) = sums([curve.keep(curve.y - sums([curve.y])[0] / count) ** 2])
-        return Survey(one, count, faults, 0 * one, squares)
+    """Least squares that one step solves."""
 
     def solve(self) -> Diagnosis:
-        """Solve by QR. Where datasets share x and weights, only the products with y are their own.
+        """Solve by QR. What is singular or out of range is `NOT_CONVERGED`.
 
-        What is singular or out of range is `NOT_CONVERGED`, for the careful pass to look into.
+        Datasets that share x and weights, and lack no y, share one factorization.
         """
-        curve, zeros = self.curve, jnp.zeros(self.start.shape, self.start.dtype)
-        offset, columns = curve.slopes(curve.values, zeros)
-        to_params = None
-        if (powers := polynomial_powers(self.structure)) is not None:
-            columns, to_params, axis = _centred_polynomial(curve, powers)
-        matrix = jnp.stack([curve.whiten(column) for column in columns])
-        shrink = reciprocal(norm(matrix))
-        # A second sweep makes the basis orthogonal to rounding, so it can be applied to y alone.
-        basis, first = orthogonalize(matrix * shrink[:, None], len(matrix))
-        basis, second = orthogonalize(basis, len(matrix))
-        upper = second @ first
-        root = shrink[:, None] * vmap(back_substitute, (None, 0), 1)(
-            upper, jnp.eye(len(upper), dtype=upper.dtype)
-        )
+        spec, data = self.spec, self.curve.data
+        others = [array for name, array in data.points.items() if name != "y"]
+        shares = width(others, data.fixed, data.consts) == 1 < width(self.curve.used)
+        if not shares or spec.y_power or self.curve.mixing is not None:
+            return self._solve(self.curve)
+        complete = Curve(replace(spec, complete=True), data)
+        gaps = self.count < sums([complete.used])[0]
+        return update(gaps, lambda _, own: own._solve(own.curve), self._solve(complete), self)
+
+    def _solve(self, curve: Curve) -> Diagnosis:
+        size, powers = len(self.start), polynomial_powers(self.spec.structure)
+        offset, columns = curve.slopes(xp.zeros((size, 1), self.start.dtype))
+        if powers:
+            # Powers of calendar years are parallel to twelve digits; these are not.
+            middle, half = _centred_axis(curve)
+            columns = [((curve.inputs[0] - middle) * (1 / half)) ** k for k in range(size)]
+        basis, root, regular = _orthonormalize(stack(list(map(curve.whiten, columns))))
 
         target = barrier(curve.whiten(curve.y - offset))
-        shares = barrier(
-            basis @ target if self.setting.complete else jnp.stack(sums(list(basis * target)))
-        )
-        residuals = (target - total(shares[:, None] * basis, 0)) * (1 / self.size)
+        if width(basis) == 1:
+            shares = barrier(product(basis, target[:, None])[:, 0])
+        else:
+            shares = cross(list(basis), [target])[:, 0]
+        residuals = (target - total(shares[:, None] * basis)) * (1 / self.size)
         level = self.level(sums([residuals**2])[0])
-        params = total(root * shares)
-        if to_params is not None:
-            self._centred = jnp.concatenate([axis, params])
-            root, params = to_params @ root, total(to_params * params)
-        regular = (jnp.diagonal(upper) > 1e3 * rank_tolerance(upper.dtype)).all()
-        ok = regular & jnp.isfinite(level.value + total(params))
-        if self.setting.complete:
-            ok &= level.value > jnp.finfo(params.dtype).tiny ** 0.8
-        status = jnp.where(ok, Status.OK, Status.NOT_CONVERGED)
-        everywhere = jnp.broadcast_to(ok, params.shape)
-        return Diagnosis(
-            jnp.where(ok, params, 0), level, status, root * self.size, everywhere, ~everywhere
-        )
+        params, found = apply(root, shares), {}
+        if powers:
+            if size > 2:
+                found["centred"] = join([stack([middle, 1 / half]), params])
+            expansion = _substitution(size, -middle / half, 1 / half)[np.array(powers)]
+            root, params = product(expansion, root), apply(expansion, params)
 
-    def statistics(self, params: Array, level: Level) -> dict[str, Array]:
+        ok = regular & xp.isfinite(level.value + total(params))
+        status = xp.where(ok, Status.OK, Status.NOT_CONVERGED)
+        solved, params = xp.broadcast_to(ok, params.shape), xp.where(ok, params, 0)
+        return Diagnosis(params, level, status, root * self.size, solved, ~solved, statistics=found)
+
+    def statistics(self, params: Array, level: Level) -> Report:
         """With, for a polynomial, the form that `centred_values` takes."""
-        found, powers = super().statistics(params, level), polynomial_powers(self.structure)
-        if powers is None or len(powers) < 3:
+        found, powers = super().statistics(params, level), polynomial_powers(self.spec.structure)
+        if len(powers) < 3:
             return found
-        if self._centred is not None:
-            return {**found, "centred": self._centred}
-        (middle, shrink), degrees = self._axis, range(len(powers))
-        coefficients = [
-            sum(
-                params[i] * math.comb(j, k) * middle ** (j - k)
-                for i, j in enumerate(powers)
-                if j >= k
-            )
-            / shrink**k
-            for k in degrees
-        ]
-        return {**found, "centred": jnp.array([middle, shrink, *coefficients], params.dtype)}
+        middle, half = _centred_axis(self.curve)
+        rising = stack([params[powers.index(k)] for k in range(len(powers))])
+        coefficients = apply(_substitution(len(powers), middle, half), rising)
+        return found | {"centred": join([stack([middle, 1 / half]), coefficients])}
 
-    def differentiable(self, report: dict[str, Array]) -> Self:
-        if "centred" in report:
-            self._axis = lax.stop_gradient(report["centred"][:2])
-        return super().differentiable(report)
+
+def _orthonormalize(rows: Array) -> tuple[Array, Array, Array]:
+    """A basis of some rows, the matrix with basis = root.T @ rows, and whether they are regular."""
+    size, shrink = len(rows), reciprocal(norm(rows))
+    # A second sweep makes the basis orthogonal to rounding, so it can be applied to y alone.
+    basis, first = orthogonalize(rows * shrink[:, None], size)
+    basis, second = orthogonalize(basis, size)
+    upper = product(second, first)
+    root = shrink[:, None] * back_substitute(upper, identity(size))
+    return basis, root, all_of(diagonal(upper) > 1e3 * rank_tolerance())
+
+
+def _centred_axis(curve: Curve) -> tuple[Array, Array]:
+    """The middle of the range of x, and half its width."""
+    x = stop_gradient(curve.inputs[0])
+    below, high = maxima([xp.where(curve.used, sign * x, -xp.inf) for sign in (-1, 1)])
+    return (high - below) / 2, xp.where(high + below > 0, (high + below) / 2, 1)
+
+
+def _substitution(size: int, shift: Array, scale: Array) -> Array:
+    """The matrix from the coefficients of powers of t to those of s, for t = shift + scale s."""
+    terms = [
+        [math.comb(k, j) * shift ** max(k - j, 0) * scale**j for k in range(size)]
+        for j in range(size)
+    ]
+    return stack(list(map(stack, terms)))
 
 
 def centred_values(inputs: list[Array], centred: Array, consts: tuple) -> Array:
@@ -114,8 +124,8 @@ def centred_values(inputs: list[Array], centred: Array, consts: tuple) -> Array:
 
 
 @lru_cache(maxsize=128)
-def polynomial_powers(structure: Structure) -> tuple[int, ...] | None:
-    """The power of x that each parameter multiplies, if the model is a whole polynomial."""
+def polynomial_powers(structure: Structure) -> tuple[int, ...]:
+    """The power of x that each parameter multiplies. Empty unless the model is a polynomial."""
     program = structure.program
     # Each node as a list of terms (parameter or None, power of x), all with a coefficient of one.
     # The list is empty for anything else.
@@ -140,25 +150,5 @@ def polynomial_powers(structure: Structure) -> tuple[int, ...] | None:
     terms = dict(forms[program.output])
     whole = list(range(len(structure.linear)))
     if program.inputs > 1 or set(terms) != set(whole) or sorted(terms.values()) != whole:
-        return None
+        return ()
     return tuple(terms[param] for param in whole)
-
-
-def _centred_polynomial(curve: Curve, powers: tuple[int, ...]) -> tuple[list[Array], Array, Array]:
-    """Powers of x mapped onto [-1, 1], what turns their coefficients into x's, and the map.
-
-    Powers of calendar years are parallel to twelve digits; these are not.
-    """
-    (x,) = curve.inputs
-    below, high = maxima([jnp.where(curve.used, sign * x, -jnp.inf) for sign in (-1, 1)])
-    middle, shrink = (high - below) / 2, reciprocal((high + below) / 2)
-    degrees = range(len(powers))
-    expansion = [
-        [math.comb(k, j) * (-middle * shrink) ** max(k - j, 0) * shrink**j for k in degrees]
-        for j in powers
-    ]
-    return (
-        [((x - middle) * shrink) ** k for k in degrees],
-        jnp.array(expansion),
-        jnp.stack([middle, shrink]),
-    )

@@ -31,6 +31,8 @@ class Diagnosis(NamedTuple):
     iterations: Any = 1
     final: Any = False
     """Whether a failure is beyond what a search or a profile could change."""
+    statistics: Report | None = None
+    """Those that a closed form knows better than they can be found from the parameters."""
 
 
 class Objective(Batched):

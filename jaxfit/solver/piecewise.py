@@ -2,13 +2,22 @@
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
-
-from jaxfit.arrays.backend import barrier, epsilon
-from jaxfit.arrays.linalg import back_substitute, eliminate, rank_tolerance, reciprocal
-from jaxfit.arrays.sums import gram, maxima, sums, total
+from jaxfit.arrays.backend import Array, barrier, epsilon, xp
+from jaxfit.arrays.columns import as_float, join, stack
+from jaxfit.arrays.linalg import (
+    apply,
+    back_substitute,
+    diag,
+    diagonal,
+    eliminate,
+    identity,
+    outer_square,
+    rank_tolerance,
+    reciprocal,
+    transpose,
+)
+from jaxfit.arrays.loops import iterate
+from jaxfit.arrays.sums import all_of, gram, maxima, sums, total
 from jaxfit.solver.local import Box, Level, Step, clip
 
 _ITERATIONS = 50
@@ -34,64 +43,66 @@ class Piecewise(NamedTuple):
     @property
     def gradient(self) -> Array:
         """There is none at a kink, where the optimum lies."""
-        return jnp.full_like(self.norms, jnp.nan)
+        return xp.full_like(self.norms, xp.nan)
 
     @property
     def residual(self) -> Array:
-        return jnp.zeros_like(self.norms)
+        return xp.zeros_like(self.norms)
 
     @property
     def least_damping(self) -> float:
-        return rank_tolerance(self.norms.dtype) ** 2 / 100
+        return rank_tolerance() ** 2 / 100
 
     def floor(self, params: Array) -> Array:
-        moved = total(jnp.abs(params * self.norms)) * jnp.sqrt(self.level.dispersion)
+        moved = total(abs(params * self.norms)) * xp.sqrt(self.level.dispersion)
         return self.level.rounding + epsilon() * (moved + 64 * self.level.value)
 
     def propose(self, params: Array, ridge: Array, box: Box | None) -> Step:
-        size, unit = len(params), self.level.dispersion
-        pivots = jnp.diagonal(self.columns)
-        inverse = jax.vmap(back_substitute, (None, 0), 1)(
-            self.columns.T, jnp.eye(size, dtype=params.dtype)
-        )
+        dispersion, pivots = self.level.dispersion, diagonal(self.columns)
+        inverse = back_substitute(transpose(self.columns), identity(len(params)))
         # A move of u along the basis, in units of the mean loss, is a step of `to_step @ u`.
-        to_step = inverse * (reciprocal(self.norms) * jnp.sqrt(unit))[:, None]
-        damped = ridge[:, None] * to_step
-        penalty = total(damped[:, :, None] * damped[:, None, :], 0) / unit + jnp.diag(pivots == 0)
-        errors = self.errors / unit
-        low, high = (jnp.broadcast_to(slope, errors.shape) for slope in (self.low, self.high))
-        rows: tuple[Array, ...] = self.basis, errors, low, high
-        if box is not None:
-            rows = tuple(
-                map(jnp.hstack, zip(rows, _walls(to_step, params, box, len(errors)), strict=True))
-            )
-        move = _interior_point(penalty, *rows)
+        to_step = inverse * (reciprocal(self.norms) * xp.sqrt(dispersion))[:, None]
+        penalty = outer_square(transpose(ridge[:, None] * to_step)) / dispersion
+        penalty = penalty + diag(as_float(pivots == 0))
+        errors = self.errors / dispersion
+        low, high = (xp.broadcast_to(a, (len(errors), len(a))) for a in (self.low, self.high))
+        terms = _Terms(self.basis, errors, low, high)
+        move = _interior_point(
+            terms if box is None else _walled(terms, to_step, params, box), penalty
+        )
 
-        target = params + total(to_step * move)
+        target = params + apply(to_step, move)
         if box is not None:
-            near = jnp.sqrt(epsilon()) * total(jnp.abs(to_step))
-            target = jnp.where(target < box.lower + near, box.lower, target)
-            target = clip(jnp.where(target > box.upper - near, box.upper, target), box)
-        after = errors + total(move[:, None] * self.basis, 0)
-        gain = unit * (_loss(errors, low, high) - _loss(after, low, high)).sum()
-        undamped = ((ridge <= 0.3 * pivots * self.norms) | (pivots == 0)).all()
+            near = epsilon() ** 0.5 * total(abs(to_step), 1)
+            target = xp.where(target < box.lower + near, box.lower, target)
+            target = clip(xp.where(target > box.upper - near, box.upper, target), box)
+        after = errors + total(move[:, None] * self.basis)
+        gain = dispersion * sums([terms.loss(errors) - terms.loss(after)])[0]
+        undamped = all_of((ridge <= 0.3 * pivots * self.norms) | (pivots == 0))
         return Step(target, gain, gain, undamped)
 
 
-def _loss(errors: Array, low: Array, high: Array) -> Array:
-    return jnp.maximum(high * errors, low * errors)
+class _Terms(NamedTuple):
+    """The errors after a move u, `errors + u @ basis`, and the two slopes of the loss of each."""
+
+    basis: Array
+    errors: Array
+    low: Array
+    high: Array
+
+    def loss(self, errors: Array) -> Array:
+        return xp.maximum(self.high * errors, self.low * errors)
 
 
-def _walls(to_step: Array, params: Array, box: Box, count: int) -> tuple[Array, ...]:
-    """The bounds as further errors, free on one side and too steep to pay for on the other."""
-    lengths = jnp.sqrt(total(jnp.square(to_step)))
-    normals = to_step * reciprocal(lengths)[:, None]
-    gaps = jnp.concatenate([box.lower - params, params - box.upper]) * jnp.tile(
-        reciprocal(lengths), 2
-    )
-    remote = ~(gaps > -1e4 * count)
-    rows = jnp.where(remote, 0, jnp.vstack([-normals, normals]).T)
-    return rows, jnp.where(remote, 0, gaps), jnp.zeros_like(gaps), jnp.full_like(gaps, 1e3 * count)
+def _walled(terms: _Terms, to_step: Array, params: Array, box: Box) -> _Terms:
+    """With the bounds as further errors, free on one side and too steep to pay for on the other."""
+    count, shrink = len(terms.errors), reciprocal(xp.sqrt(total(xp.square(to_step), 1)))
+    normals = transpose(to_step * shrink[:, None])
+    gaps = join([(box.lower - params) * shrink, (params - box.upper) * shrink])
+    remote, zero = ~(gaps > -1e4 * count), xp.zeros_like(gaps[:, :1])
+    basis = xp.where(remote, 0, join([-normals, normals], 1))
+    walls = basis, xp.where(remote, 0, gaps), zero, zero + 1e3 * count
+    return _Terms(*(join(pair, -2) for pair in zip(terms, walls, strict=True)))
 
 
 class _Point(NamedTuple):
@@ -103,59 +114,61 @@ class _Point(NamedTuple):
     above: Array
     below: Array
 
+    def advanced(self, step: "_Point", length: Array) -> "_Point":
+        return _Point(*(old + length * change for old, change in zip(self, step, strict=True)))
 
-def _interior_point(penalty: Array, basis: Array, errors: Array, low: Array, high: Array) -> Array:
-    """The u that minimises sum(loss(errors + u @ basis)) + u @ penalty @ u / 2.
+    def duality_gap(self) -> Array:
+        return sums([self.positive * self.above + self.negative * self.below])[0]
 
-    Mehrotra's predictor-corrector method. The dual of each error lies between its two slopes.
-    """
-    rows, count = list(basis), len(errors)
-    enough = 16 * epsilon() * count
 
-    def unfinished(state: tuple[_Point, Array, Array]) -> Array:
-        return (state[1] > enough) & (state[2] < _ITERATIONS)
+_Iterate = tuple[_Point, Array, Array]
+"""A point, its duality gap, and the iterations so far."""
 
-    def iterate(state: tuple[_Point, Array, Array]) -> tuple[_Point, Array, Array]:
-        point, gap, iterations = state
-        up, down = barrier((1 / point.above, 1 / point.below))
-        weight = barrier(1 / (point.positive * up + point.negative * down))
-        root = jnp.sqrt(weight)
-        matrix = gram([root * row for row in rows]) + penalty
-        inverse, _ = eliminate(matrix, jnp.eye(len(rows), dtype=errors.dtype))
-        dual, split = low + point.below, point.positive - point.negative
 
-        def direction(aim_up: Array | float, aim_down: Array | float) -> tuple[_Point, Array]:
-            """Newton's step toward these products of the parts and duals, and its length."""
-            pull = barrier(weight * (split - aim_up * up + aim_down * down))
-            slope = jnp.stack(sums([row * (dual + pull) for row in rows])) + total(
-                penalty * point.move
-            )
-            move = barrier(-total(inverse * slope))
-            change = barrier(weight * total(move[:, None] * basis, 0) + pull)
-            positive = (aim_up + point.positive * change) * up - point.positive
-            negative = (aim_down - point.negative * change) * down - point.negative
-            shrink = jnp.maximum(-positive / point.positive, -negative / point.negative)
-            (worst,) = maxima([jnp.maximum(shrink, jnp.maximum(change * up, -change * down))])
-            return _Point(move, positive, negative, -change, change), _BOLDNESS / jnp.maximum(
-                worst, _BOLDNESS
-            )
+def _interior_point(terms: _Terms, penalty: Array) -> Array:
+    """The move u that minimises the sum of the losses, plus u @ penalty @ u / 2."""
 
-        def advanced(step: _Point, length: Array) -> tuple[_Point, Array]:
-            new = _Point(*(old + length * change for old, change in zip(point, step, strict=True)))
-            return new, sums([new.positive * new.above + new.negative * new.below])[0]
+    def unfinished(state: _Iterate, *_: object) -> Array:
+        return (state[1] > 16 * epsilon() * len(errors)) & (state[2] < _ITERATIONS)
 
-        affine, length = direction(0.0, 0.0)
-        aim = gap / (2 * count) * (advanced(affine, length)[1] / gap) ** 3
-        step = direction(aim - affine.positive * affine.above, aim - affine.negative * affine.below)
-        new, new_gap = advanced(*step)
-        sound = jnp.isfinite(new_gap + total(new.move))
-        return new._replace(move=jnp.where(sound, new.move, point.move)), new_gap, iterations + 1
-
+    _, errors, low, high = terms
     # Start each dual at zero where that is inside its range, since then it is nearly feasible.
-    below = jnp.where(low < 0, -low, 1 / (1 + jnp.abs(errors)))
+    below = xp.where(low < 0, -low, 1 / (1 + abs(errors)))
     above = high - low - below
-    margin = 0.5 / jnp.maximum(above, 1)
-    positive, negative = jnp.maximum(errors, 0) + margin, jnp.maximum(-errors, 0) + margin
-    start = _Point(jnp.zeros(len(rows), errors.dtype), positive, negative, above, below)
-    gap = (positive * above + negative * below).sum()
-    return lax.while_loop(unfinished, iterate, (start, gap, jnp.zeros((), jnp.int32)))[0].move
+    margin = 0.5 / xp.maximum(above, 1)
+    positive, negative = xp.maximum(errors, 0) + margin, xp.maximum(-errors, 0) + margin
+    start = _Point(xp.zeros_like(penalty[0]), positive, negative, above, below)
+    first = start, start.duality_gap(), xp.zeros(1, xp.int32)
+    return iterate(_predict_and_correct, unfinished, first, terms, penalty)[0].move
+
+
+def _predict_and_correct(state: _Iterate, terms: _Terms, penalty: Array) -> _Iterate:
+    """One iteration of Mehrotra's method. The dual of each error lies between its two slopes."""
+    (point, gap, iterations), rows = state, list(terms.basis)
+    up, down = barrier((1 / point.above, 1 / point.below))
+    weight = barrier(1 / (point.positive * up + point.negative * down))
+    root = xp.sqrt(weight)
+    inverse, _ = eliminate(gram([root * row for row in rows]) + penalty, identity(len(rows)))
+    dual, split = terms.low + point.below, point.positive - point.negative
+
+    def direction(aim_up: Array, aim_down: Array) -> tuple[_Point, Array]:
+        """Newton's step toward these products of the parts and duals, and its length."""
+        pull = barrier(weight * (split - aim_up * up + aim_down * down))
+        force = dual + pull
+        slope = stack(sums([row * force for row in rows])) + apply(penalty, point.move)
+        move = barrier(-apply(inverse, slope))
+        change = barrier(weight * total(move[:, None] * terms.basis) + pull)
+        positive = (aim_up + point.positive * change) * up - point.positive
+        negative = (aim_down - point.negative * change) * down - point.negative
+        shrink = xp.maximum(-positive / point.positive, -negative / point.negative)
+        (worst,) = maxima([xp.maximum(shrink, xp.maximum(change * up, -change * down))])
+        length = _BOLDNESS / xp.maximum(worst, _BOLDNESS)
+        return _Point(move, positive, negative, -change, change), length
+
+    affine, length = direction(0.0, 0.0)
+    aim = gap / (2 * len(dual)) * (point.advanced(affine, length).duality_gap() / gap) ** 3
+    step = direction(aim - affine.positive * affine.above, aim - affine.negative * affine.below)
+    new = point.advanced(*step)
+    gap = new.duality_gap()
+    sound = xp.isfinite(gap + total(new.move))
+    return new._replace(move=xp.where(sound, new.move, point.move)), gap, iterations + 1

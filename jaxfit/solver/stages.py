@@ -189,4 +189,4 @@ def _conclude(
     if strategy.is_canonical:
         state = state._replace(canonical=state.canonicalised | strategy.is_canonical(base, params))
     report = summarise(objective, params, level, diagnosis.root, diagnosis.determined)
-    return state, report | {"root": diagnosis.root}
+    return state, report | (diagnosis.statistics or {}) | {"root": diagnosis.root}
