@@ -17,6 +17,11 @@ _BLOCK = 1 << 12
 _FEWEST_BLOCKS = 8
 
 
+def is_long(length: int) -> bool:
+    """Whether datasets of this length are worth taking in blocks."""
+    return length >= _FEWEST_BLOCKS * _BLOCK
+
+
 def map_blocks(function: Callable[..., Any], tree: Any, length: int, *others: Any) -> Any:
     """`function(block, *others)` for each block of a tree, with the results on a new first axis.
 
@@ -30,10 +35,10 @@ def map_blocks(function: Callable[..., Any], tree: Any, length: int, *others: An
             lambda a: take(a) if getattr(a, "shape", ())[:-1] == (length,) else a, tree
         )
 
-    if length >= _FEWEST_BLOCKS * _BLOCK and on_host():
+    if is_long(length) and on_host():
         blocks = (cut(lambda a, at=at: a[at : at + size]) for at in range(0, length, size))
         return jax.tree.map(lambda *parts: np.stack(parts), *(function(b, *others) for b in blocks))
-    if length < _FEWEST_BLOCKS * _BLOCK or length % size or not for_xla_cpu():
+    if not is_long(length) or length % size or not for_xla_cpu():
         return jax.tree.map(lambda array: array[None], function(tree, *others))
 
     def run(first: Any) -> Any:
@@ -47,6 +52,6 @@ def map_blocks(function: Callable[..., Any], tree: Any, length: int, *others: An
 
 def sum_blocks(function: Callable[..., Any], tree: Any, length: int, *others: Any) -> Any:
     """The results of `map_blocks`, added up."""
-    if length < _FEWEST_BLOCKS * _BLOCK:
+    if not is_long(length):
         return function(tree, *others)
     return jax.tree.map(lambda parts: parts.sum(0), map_blocks(function, tree, length, *others))

@@ -4,6 +4,7 @@ NumPy drops the datasets that have finished, so a function must take all that it
 arguments, the `context`, and close over none of it. JAX keeps them, and holds them still.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,10 +12,15 @@ import jax
 import numpy as np
 from jax import lax
 
-from jaxfit.arrays.backend import Array, on_host, xp
-from jaxfit.arrays.columns import choose, spread, take, width
+from jaxfit.arrays.backend import Array, barrier, for_xla_cpu, on_host, xp
+from jaxfit.arrays.columns import as_candidates, as_columns, choose, repeat, spread, take, width
 
 State = TypeVar("State")
+
+# The values in one array that NumPy works on.
+_AT_ONCE = 1 << 16
+# The datasets that compiled code gathers at a time.
+_FEW = 4
 
 
 def iterate(
@@ -28,7 +34,7 @@ def iterate(
         def masked(state: State) -> State:
             return _like(choose(running(state, *context), step(state, *context), state), state)
 
-        return lax.while_loop(lambda state: running(state, *context).any(), masked, state)
+        return lax.while_loop(lambda state: _anyone(running(state, *context).any()), masked, state)
 
     ended, columns = [], np.arange(count)
     while left := np.count_nonzero(live := running(state, *context)):
@@ -49,7 +55,7 @@ def update(where: Array, change: Callable[..., State], state: State, *context: A
         def changed() -> State:
             return _like(choose(where, change(state, *context), state), state)
 
-        return lax.cond(where.any(), changed, lambda: state)
+        return lax.cond(_anyone(where.any()), changed, lambda: state)
     if not where.any():
         return state
     if where.all():
@@ -59,11 +65,32 @@ def update(where: Array, change: Callable[..., State], state: State, *context: A
     return _merged([(chosen, part), (others, take(state, others))])
 
 
+def update_few(where: Array, change: Callable[..., State], state: State, *context: Any) -> State:
+    """`update`, where few datasets are expected to be marked. On a CPU, JAX too gathers those."""
+    count = width(where, state, context)
+    if not for_xla_cpu() or count <= _FEW:
+        return update(where, change, state, *context)
+
+    def change_some(carried: tuple[Array, State]) -> tuple[Array, State]:
+        left, state = carried
+        (columns,) = xp.nonzero(left, size=_FEW, fill_value=xp.argmax(left))
+        before, own = barrier(take((state, context), columns))
+        after = _like(change(before, *own), before)
+        state = jax.tree.map(lambda whole, part: whole.at[..., columns].set(part), state, after)
+        return left.at[columns].set(False), state
+
+    first = spread((where, state), count)
+    return lax.while_loop(lambda carried: carried[0].any(), change_some, first)[1]
+
+
 def branch(flag: Array, one: Callable[[], State], other: Callable[[], State]) -> State:
-    """One of two functions, for the whole batch. Their results must have the same shapes."""
+    """One of two functions, for the whole batch. The first must be right whatever the flag.
+
+    Their results must have the same shapes.
+    """
     if on_host():
         return one() if flag else other()
-    return lax.cond(flag, one, other)
+    return lax.cond(_anyone(flag), one, other)
 
 
 def for_each(count: Any, step: Callable[[Any, State], State], state: State) -> State:
@@ -73,6 +100,38 @@ def for_each(count: Any, step: Callable[[Any, State], State], state: State) -> S
     for k in range(count):
         state = step(k, state)
     return state
+
+
+def map_candidates(function: Callable[..., State], candidates: Any, *context: Any) -> State:
+    """`function(candidate, *context)` along the first axis of a tree, with the results stacked.
+
+    NumPy takes as many at a time as fit its cache, as more columns. JAX takes them in turn.
+    """
+    if not on_host():
+        return lax.map(lambda candidate: function(candidate, *context), candidates)
+    count, parts = width(candidates, context), []
+    longest = max(math.prod(getattr(leaf, "shape", ())[:-1]) for leaf in jax.tree.leaves(context))
+    step, size = max(_AT_ONCE // (longest * count), 1), len(jax.tree.leaves(candidates)[0])
+    for first in range(0, size, step):
+        times, part = min(step, size - first), slice(first, first + step)
+        some = jax.tree.map(
+            lambda a, at=part: as_columns(np.moveaxis(a[at], 0, -2), count), candidates
+        )
+        parts.append(as_candidates(function(some, *repeat(context, times)), times, count))
+    return jax.tree.map(lambda *arrays: np.moveaxis(np.concatenate(arrays, -2), -2, 0), *parts)
+
+
+@jax.custom_batching.custom_vmap
+def _whole_batch(flag: Array) -> Array:
+    return flag
+
+
+_whole_batch.def_vmap(lambda size, batched, flags: (_whole_batch(flags.any()), False))
+
+
+def _anyone(flag: Array) -> Array:
+    """The flag, or under vmap whether any of the flags is set, so that a branch stays a branch."""
+    return _whole_batch(flag) if for_xla_cpu() else flag
 
 
 def _like(values: State, before: State) -> State:

@@ -130,7 +130,11 @@ def _fold(terms: list[Array], combine: Callable) -> list[Array]:
         for index in range(0, len(arrays), _SUMS_PER_LOOP):
             group = arrays[index : index + _SUMS_PER_LOOP]
             first = [neutral] * len(group)
-            results += lax.reduce(group, first, lambda a, b: list(map(combine, a, b)), (axis,))
+            if len(group) > 1:
+                results += lax.reduce(group, first, lambda a, b: list(map(combine, a, b)), (axis,))
+            else:
+                # XLA would hand the reduction of one array to a library, at ten times the cost.
+                results.append(reduce(combine, jnp.unstack(group[0], axis=axis)))
         return results
 
     batch = terms[0].shape[1:]

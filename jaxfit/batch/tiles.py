@@ -1,13 +1,14 @@
 """Running a function of one dataset over tiles of datasets that fit the cache."""
 
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 import jax
 import numpy as np
 from jax import lax
 
-from jaxfit.arrays.backend import Array, barrier, on_host, xp
+from jaxfit.arrays.backend import Array, barrier, for_xla_cpu, on_host, xp
 from jaxfit.arrays.columns import as_float, spread
 from jaxfit.batch.kernels import Kernel
 from jaxfit.batch.rows import Rows
@@ -19,6 +20,8 @@ _CPU_TILE = 1 << 16, 512
 _ACCELERATOR_TILE = 1 << 24, 1 << 16
 # The host finishes less work than this before an accelerator could receive it and answer.
 _WORTH_SENDING = 1 << 22
+# XLA does not vectorise a loop over fewer datasets. Long ones then have their points innermost.
+_NARROW = 64
 # Tiles in one call from Python: enough to hide the cost of the call, few enough for Ctrl-C.
 CHUNK_TILES = 64
 
@@ -62,16 +65,25 @@ def over_tile(function: Callable, structure: Any, varying: tuple[bool, ...], til
         return function(*jax.tree.unflatten(structure, leaves))
 
     def columnwise(*leaves: Array) -> Any:
+        longest = max(
+            (leaf.shape[-1] for leaf in compress(leaves, varying) if leaf.ndim > 1), default=0
+        )
+        if for_xla_cpu() and 1 < tile < _NARROW <= longest // 2:
+            return jax.vmap(column, axes)(*leaves)
         return as_rows(flat(*barrier(list(map(as_column, leaves, varying)))), tile)
+
+    def column(*leaves: Array) -> Any:
+        return jax.tree.map(lambda out: out[0], as_rows(flat(*(a[..., None] for a in leaves)), 1))
 
     def alone(*leaves: Array) -> Any:
         inputs = (leaf[0] if flag else leaf for leaf, flag in zip(leaves, varying, strict=True))
         return jax.tree.map(lambda out: out[None], flat(*inputs))
 
+    axes = tuple(0 if flag else None for flag in varying)
     if isinstance(function, Columnwise):
         return columnwise
     # vmap would double the time spent tracing.
-    return alone if tile == 1 else jax.vmap(flat, tuple(0 if flag else None for flag in varying))
+    return alone if tile == 1 else jax.vmap(flat, axes)
 
 
 def as_column(array: Array, varies: bool) -> Array:

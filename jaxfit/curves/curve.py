@@ -1,9 +1,12 @@
 """A model at the points of some datasets, with their weights."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
 
 from jaxfit.arrays.backend import Array, xp
+from jaxfit.arrays.blocks import is_long, map_blocks
 from jaxfit.arrays.columns import Batched
 from jaxfit.arrays.linalg import (
     cholesky,
@@ -13,7 +16,7 @@ from jaxfit.arrays.linalg import (
     square_root,
     transpose,
 )
-from jaxfit.arrays.sums import product, sums
+from jaxfit.arrays.sums import product, sums, total
 from jaxfit.expressions.elementary import divide, log
 from jaxfit.expressions.jet import Jet, orders
 from jaxfit.inputs.dataset import Dataset, present
@@ -53,6 +56,33 @@ class Curve(Batched):
     @property
     def length(self) -> int:
         return len(self.y)
+
+    @property
+    def in_blocks(self) -> bool:
+        """Whether sums over the points are taken a block at a time."""
+        separable = self.spec.program.pointwise and self.mixing is None and not self.model.safely
+        return separable and is_long(self.length)
+
+    def map_blocks(self, function: Callable, *others: Any) -> Any:
+        """`function(curve, *others)` for the curve of each block, stacked on a first axis.
+
+        Compiled code then holds no array of the whole length but the data.
+        """
+
+        def run(points: dict[str, Array], rest: Dataset, *others: Any) -> Any:
+            return function(Curve(self.spec, rest._replace(points=points)), *others)
+
+        if not self.in_blocks:
+            return jax.tree.map(lambda array: array[None], function(self, *others))
+        return map_blocks(
+            run, self.data.points, self.length, self.data._replace(points={}), *others
+        )
+
+    def sum_blocks(self, function: Callable, *others: Any) -> Any:
+        """The results of `map_blocks`, added up."""
+        if not self.in_blocks:
+            return function(self, *others)
+        return jax.tree.map(total, self.map_blocks(function, *others))
 
     def keep(self, vector: Array) -> Array:
         """Zero at the points that do not count."""

@@ -1,13 +1,12 @@
 """Least squares as an `Objective`, and what the other losses share with it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 
 from jaxfit.arrays.backend import Array, barrier, epsilon, stop_gradient, xp
-from jaxfit.arrays.blocks import map_blocks, sum_blocks
 from jaxfit.arrays.columns import join, shared, stack
 from jaxfit.arrays.linalg import (
     diag,
@@ -21,7 +20,17 @@ from jaxfit.arrays.linalg import (
     square_root,
     transpose,
 )
-from jaxfit.arrays.sums import all_of, cross, gram, maxima, product, sums, symmetric, total
+from jaxfit.arrays.sums import (
+    all_of,
+    cross,
+    gram,
+    greatest,
+    maxima,
+    product,
+    sums,
+    symmetric,
+    total,
+)
 from jaxfit.curves.curve import Curve
 from jaxfit.inputs.dataset import broken, data_status
 from jaxfit.solver.local import Factored, Level, Quadratic
@@ -49,6 +58,7 @@ class Squares(Objective):
     def __init__(self, curve: Curve) -> None:
         spec, data = curve.spec, curve.data
         self.curve, self.spec, self.start, self.box = curve, spec, data.start, data.box
+        self.reverse_only = spec.program.reverse_only
         self.regular = shared([i in spec.structure.linear for i in range(len(data.start))])
 
         self.size, self.rounding = stop_gradient(self.measure())
@@ -69,20 +79,27 @@ class Squares(Objective):
 
     def measure(self) -> tuple[Array, Array]:
         """The unit of the residuals, and the rounding of a sum of squares in it."""
-        curve = self.curve
-        # Rounding in y is relative, which on the log scale is absolute.
-        sizes = curve.whiten(abs(curve.target) + (self.spec.errors == "log"))
-        (largest,) = maxima([abs(sizes)])
-        size = xp.where(largest > 0, largest, 1)
-        return size, epsilon() ** 2 * sums([(sizes * (1 / size)) ** 2])[0]
 
-    @property
-    def _divisible_length(self) -> int:
-        """The number of points, if sums over them can be taken in blocks, and else zero."""
-        separable = self.spec.program.pointwise and self.curve.mixing is None
-        return self.curve.length * (
-            separable and type(self) is Squares and not self.curve.model.safely
-        )
+        def sizes(curve: Curve) -> Array:
+            # Rounding in y is relative, which on the log scale is absolute.
+            return abs(curve.whiten(abs(curve.target) + (self.spec.errors == "log")))
+
+        largest = greatest(self.curve.map_blocks(lambda curve: maxima([sizes(curve)])[0]))
+        size = xp.where(largest > 0, largest, 1)
+        (energy,) = self.curve.sum_blocks(lambda curve: sums([(sizes(curve) * (1 / size)) ** 2]))
+        return size, epsilon() ** 2 * energy
+
+    def _over_blocks(self, gather: Callable, function: Callable, *others: Any) -> Any:
+        """`function(objective, *others)` for each block, gathered by a method of `Curve`."""
+
+        def run(curve: Curve, size: Array, *others: Any) -> Any:
+            return function(self.replace(curve=curve, root=curve.root * (1 / size)), *others)
+
+        # The other losses have a scale or a level that depends on all the points.
+        if self.curve.in_blocks and type(self) is Squares:
+            return gather(self.curve, run, self.size, *others)
+        found = function(self, *others)
+        return found if gather is Curve.sum_blocks else jax.tree.map(lambda a: a[None], found)
 
     def fitted(self, params: Array, degree: int = 0) -> list[Array]:
         """What the objective depends on the parameters through, and its derivatives."""
@@ -112,14 +129,14 @@ class Squares(Objective):
         def add(part: Squares, params: Array) -> Array:
             return sums([part.loss(part.fitted(params)[0], None)])[0]
 
-        return sum_blocks(add, self, self._divisible_length, params)
+        return self._over_blocks(Curve.sum_blocks, add, params)
 
     def expand(self, params: Array, scale: Array | None) -> Quadratic:
         def multiply(part: Squares, params: Array) -> tuple[Array, Level | None]:
             columns, residual, level = part.linearize(params, scale)
             return gram([*columns, residual]), level
 
-        products, level = sum_blocks(multiply, self, self._divisible_length, params)
+        products, level = self._over_blocks(Curve.sum_blocks, multiply, params)
         curvature, level = products[:-1, :-1], level or self.level(products[-1, -1])
         return Quadratic(level, products[-1, :-1], curvature, xp.sqrt(diagonal(curvature)))
 
@@ -131,7 +148,7 @@ class Squares(Objective):
             return join([upper, join([0 * norms, norm(left[-1:])])[None]]), level
 
         # The triangles of the blocks, one after another, have the inner products of the whole.
-        triangles, level = map_blocks(triangle, self, self._divisible_length, params)
+        triangles, level = self._over_blocks(Curve.map_blocks, triangle, params)
         *columns, residual = transpose(triangles.reshape(-1, *triangles.shape[2:]))
         _, upper, norms = factorize(columns, residual)
         gradient = norms * total(upper[:, :-1] * upper[:, -1:])
@@ -144,7 +161,7 @@ class Squares(Objective):
             before, after = (part.fitted(point)[0] for point in (params, params + step))
             return sums([part.step_weights(before, level) * xp.square(after - before)])[0]
 
-        return sum_blocks(add, self, self._divisible_length, params, step)
+        return self._over_blocks(Curve.sum_blocks, add, params, step)
 
     def gradient(self, params: Array, held: Array) -> Array:
         fitted, *columns = self.fitted(params, 1)
@@ -197,7 +214,11 @@ class Squares(Objective):
             loglik = -self.count * (log_variance + math.log(2 * math.pi) + 1) / 2
         unweighted = not curve.weighted and curve.mixing is None and self.spec.errors == "additive"
         found = self.report(
-            params, rss, rss, loglik + curve.log_weight(), rss if unweighted else None
+            params,
+            rss,
+            rss,
+            loglik + curve.sum_blocks(Curve.log_weight),
+            rss if unweighted else None,
         )
         return found | self.weighting_bias(params, level)
 
@@ -223,12 +244,15 @@ class Squares(Objective):
         """The statistics of a curve. `squares` is the unweighted sum of squared residuals of y."""
         curve = self.curve
         if squares is None:
-            squares = sum_blocks(Curve.unweighted_squares, curve, self._divisible_length, params)
+            squares = curve.sum_blocks(Curve.unweighted_squares, params)
+
+        def moments(curve: Curve, top: Array) -> list[Array]:
+            offsets = curve.keep(curve.y - top)
+            return sums([offsets, offsets**2])
+
         # Measured from one of the values, the spread takes one pass and loses no digits.
-        offsets = curve.keep(
-            curve.y - stop_gradient(*maxima([xp.where(curve.used, curve.y, -xp.inf)]))
-        )
-        first, second = sums([offsets, offsets**2])
+        tops = curve.map_blocks(lambda curve: maxima([xp.where(curve.used, curve.y, -xp.inf)])[0])
+        first, second = curve.sum_blocks(moments, stop_gradient(greatest(tops)))
         spread = second - first**2 / self.count
         return {
             "objective": objective,
