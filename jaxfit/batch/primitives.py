@@ -91,23 +91,60 @@ def _divide(types: Types, **_: Any) -> Callable:
     return lambda top, bottom: (top - np.fmod(top, bottom)) // bottom
 
 
-def _gather(types: Types, dimension_numbers: Any, slice_sizes: tuple, **settings: Any) -> Callable:
-    """Whole rows of an array, at indices that are clamped or known to be in range."""
-    numbers, (shape, _), (places, _) = dimension_numbers, *types
-    rows = tuple(numbers.start_index_map) == (0,) and slice_sizes == (1, *shape[1:])
-    last = tuple(range(len(places) - 1, len(places) - 1 + len(numbers.offset_dims)))
-    if not rows or numbers.offset_dims != last or numbers.operand_batching_dims:
-        raise NotImplementedError("gather")
-    if "FILL" in settings["mode"].name or numbers.collapsed_slice_dims not in ((), (0,)):
-        raise NotImplementedError("gather")
-    kept = (1,) * (not numbers.collapsed_slice_dims) + shape[1:]
+def _windows(shape: tuple, index: np.ndarray, sizes: Sequence[int], numbers: Any) -> tuple:
+    """The places in an array that a gather or a scatter visits, and which need no clamping."""
+    inner, dropped, indexed, paired, partners = numbers[:5]
+    rank = index.ndim - 1 + len(inner)
+    outer, following = [axis for axis in range(rank - 2) if axis not in inner], iter(inner)
 
-    def gather(array: np.ndarray, index: np.ndarray) -> np.ndarray:
-        index = index.reshape(-1, *[1] * len(shape[1:]), *index.shape[-2:])
-        found = np.take_along_axis(array, index.clip(0, len(array) - 1), 0)
-        return found.reshape(*places[:-1], *kept, *found.shape[-2:])
+    def steps(size: int, axis: int) -> np.ndarray:
+        return np.arange(size).reshape(-1, *[1] * (rank - 1 - axis))
 
-    return gather
+    places, within = [], np.True_
+    for axis, size in enumerate(sizes):
+        place: Any = np.zeros([1] * rank, int)
+        if axis in paired:
+            place = place + steps(shape[axis], outer[partners[paired.index(axis)]])
+        elif axis not in dropped:
+            place = place + steps(size, next(following))
+        if axis in indexed:
+            start = np.expand_dims(index[..., indexed.index(axis), :, :], inner).astype(int)
+            clamped = start.clip(0, shape[axis] - size)
+            place, within = place + clamped, within & (clamped == start)
+        places.append(place)
+    return (*places, steps(shape[-2], rank - 2), steps(shape[-1], rank - 1)), within
+
+
+@_primitive("gather")
+def _gather(settings: dict, x: np.ndarray, index: np.ndarray) -> np.ndarray:
+    places, within = _windows(
+        x.shape, index, settings["slice_sizes"], settings["dimension_numbers"]
+    )
+    found = np.broadcast_to(
+        x[places], np.broadcast_shapes(*map(np.shape, places), index.shape[-2:])
+    )
+    if "FILL" in settings["mode"].name:
+        return np.where(within, found, np.asarray(settings["fill_value"], x.dtype))
+    return found
+
+
+def _scatter(combine: Any, types: Types, dimension_numbers: Any, mode: Any, **_: Any) -> Callable:
+    inner, dropped, _, paired = dimension_numbers[:4]
+    lengths = (types[2][0][axis] for axis in inner)
+    sizes = [
+        1 if axis in (*dropped, *paired) else next(lengths) for axis in range(len(types[0][0]))
+    ]
+
+    def scatter(*arrays: np.ndarray) -> np.ndarray:
+        x, index, updates = _alike(arrays)
+        places, within = _windows(x.shape, index, sizes, dimension_numbers)
+        kept = np.broadcast_to(within | (mode.name == "CLIP"), updates.shape)
+        at = np.broadcast_to(np.ravel_multi_index(places, x.shape), updates.shape)[kept]
+        result = x.flatten()
+        (combine.at if combine else np.put)(result, at, updates[kept])
+        return result.reshape(x.shape)
+
+    return scatter
 
 
 def _dot(types: Types, dimension_numbers: Any, **_: Any) -> Callable:
@@ -127,7 +164,8 @@ PRIMITIVES |= {
     f"reduce_{name}": partial(_reduction, f)
     for name, f in (_REDUCTIONS | {"and": np.bitwise_and, "or": np.bitwise_or}).items()
 }
-PRIMITIVES |= {"div": _divide, "gather": _gather, "dot_general": _dot}
+PRIMITIVES |= {"div": _divide, "dot_general": _dot}
+PRIMITIVES |= {"scatter": partial(_scatter, None), "scatter-add": partial(_scatter, np.add)}
 
 
 @_primitive("integer_pow")
@@ -135,6 +173,14 @@ def _integer_power(settings: dict, x: np.ndarray) -> np.ndarray:
     # NumPy takes the general, slow way for any exponent above two.
     power = reduce(np.multiply, [x] * abs(settings["y"]) or [np.ones_like(x)])
     return power if settings["y"] >= 0 else 1 / power
+
+
+@_primitive("platform_index")
+def _platform(settings: dict) -> np.ndarray:
+    branches = enumerate(settings["platforms"])
+    return np.full(
+        (1, 1), next(i for i, names in branches if not names or "cpu" in names), np.int32
+    )
 
 
 @_primitive("round")
@@ -192,6 +238,20 @@ def _reverse(settings: dict, x: np.ndarray) -> np.ndarray:
 def _slice(settings: dict, x: np.ndarray) -> np.ndarray:
     strides = settings["strides"] or [1] * x.ndim
     return x[tuple(map(slice, settings["start_indices"], settings["limit_indices"], strides))]
+
+
+@_primitive("pad")
+def _pad(settings: dict, x: np.ndarray, filling: np.ndarray) -> np.ndarray:
+    x, filling = _alike([x, filling])
+    for axis, (before, after, between) in enumerate(settings["padding_config"]):
+        size, x = x.shape[axis], np.moveaxis(x, axis, 0)
+        places = before + (between + 1) * np.arange(size)
+        length = before + size + between * max(size - 1, 0) + after
+        inside = (places >= 0) & (places < length)
+        padded = np.broadcast_to(filling, (length, *x.shape[1:])).copy()
+        padded[places[inside]] = x[inside]
+        x = np.moveaxis(padded, 0, axis)
+    return x
 
 
 @_primitive("dynamic_slice")

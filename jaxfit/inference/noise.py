@@ -1,23 +1,25 @@
 """Replicates of a curve: the fitted values plus new noise."""
 
-from builtins import object as Setting  # PORT
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
+from jaxfit.arrays.backend import xp
+from jaxfit.arrays.linalg import factorize
+from jaxfit.arrays.sums import sums, total
+from jaxfit.batch.job import Purpose, Spec
 from jaxfit.batch.runner import map_rows
 from jaxfit.batch.settings import precision
 from jaxfit.batch.stacked import map_traced
+from jaxfit.batch.tiles import Columnwise
 from jaxfit.curves.call import predictor_names
-from jaxfit.curves.curve import Curve
-from jaxfit.curves.squares import factorize
 from jaxfit.inference.resampling import Arrays, Draw, Used
 from jaxfit.inference.source import Source
 from jaxfit.inference.task import jobs
 from jaxfit.inputs.dataset import Dataset
+from jaxfit.solver.penalty import unpenalised
 
 BY_SIZE = "residual or wild"
 """The kind that is "residual" for a dataset of under `FEW` points, and "wild" for any other."""
@@ -38,26 +40,22 @@ class Parts(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _TakeApart:
-    setting: Setting
-    traced: bool
+class _TakeApart(Columnwise):
+    spec: Spec
+    purpose: Purpose
 
-    def __call__(self, data: Dataset) -> Parts:
-        curve = Curve(self.setting, data)
-        if self.traced:
-            curve.bind_safely()
-        fitted, columns = curve.slopes(curve.linked, data.start)
+    def __call__(self, data: Dataset) -> Parts:  # type: ignore[override]
+        curve = unpenalised(self.spec.objective(data, self.purpose)).curve
+        fitted, *columns = curve.linked(data.start, 1)
         residuals = curve.whiten(curve.target - fitted)
-        basis = factorize([curve.whiten(column) for column in columns], residuals)[0][:-1]
+        basis = factorize(list(map(curve.whiten, columns)), residuals)[0][:-1]
         # One less the leverage: the share of its noise that a point's residual still shows.
-        slack = 1 - jnp.square(basis).sum(axis=0)
+        slack = 1 - total(xp.square(basis))
         # A point that the curve must pass through shows none of its noise; the others' stands in.
-        pooled = jnp.sqrt(jnp.square(residuals).sum() / jnp.maximum(curve.keep(slack).sum(), 1))
-        return Parts(
-            fitted,
-            curve.root,
-            jnp.where(slack > 1e-6, residuals / jnp.sqrt(jnp.maximum(slack, 1e-6)), pooled),
-        )
+        squares, spare = sums([xp.square(residuals), curve.keep(slack)])
+        pooled = xp.sqrt(squares / xp.maximum(spare, 1))
+        enlarged = xp.where(slack > 1e-6, residuals / xp.sqrt(xp.maximum(slack, 1e-6)), pooled)
+        return Parts(fitted, curve.root, enlarged)
 
 
 def take_apart(source: Source, rows: np.ndarray) -> Any:
@@ -67,8 +65,7 @@ def take_apart(source: Source, rows: np.ndarray) -> Any:
     with nullcontext() if source.traced else precision(source.dtype):
         traced = task.trace and task.trace(task.datasets.longest)
         for group, job in jobs(task, traced, source.dtype):
-            description: Any = job.description
-            function = _TakeApart(description.setting, source.traced)
+            function = _TakeApart(job.spec, Purpose.DERIVATIVE if source.traced else Purpose.FIT)
             work = function, (job.data,), job.count, job.row_bytes
             if source.traced:
                 return map_traced(*work)

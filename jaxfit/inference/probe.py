@@ -5,25 +5,41 @@ there give the height of the profile, to second order. If that is the critical v
 stands. If it is near, one Newton step corrects it. Any other end is left for `walk.ProfileEnd`.
 """
 
-from builtins import object as Description  # PORT
-from builtins import object as Problem  # PORT
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
-
-from jaxfit.arrays.backend import epsilon
-from jaxfit.arrays.linalg import reciprocal
+from jaxfit.arrays.backend import Array, epsilon, xp
+from jaxfit.arrays.columns import Batched, join, shared
+from jaxfit.arrays.linalg import (
+    apply,
+    back_substitute,
+    diag,
+    diagonal,
+    finite,
+    identity,
+    in_basis,
+    inverse_root,
+    norm,
+    orthogonalize,
+    outer_square,
+    reciprocal,
+    transpose,
+)
+from jaxfit.arrays.loops import map_candidates
+from jaxfit.arrays.sums import any_of, greatest, total
+from jaxfit.batch.job import Purpose, Spec
+from jaxfit.batch.tiles import Columnwise
 from jaxfit.inference.calibration import Calibration
-from jaxfit.inference.walk import linearised
+from jaxfit.inference.targets import Quantity, linearised
+from jaxfit.inference.walk import is_unbounded
 from jaxfit.inputs.dataset import Dataset
 from jaxfit.inputs.parameters import Layout
-from jaxfit.solver.diagnosis import inverse_root
 from jaxfit.solver.local import within
 from jaxfit.solver.newton import resolution
+from jaxfit.solver.objective import Objective
+from jaxfit.solver.penalty import unpenalised
 
 # An end stands if the root of the profile there is within this share of the critical value.
 _STANDS = 0.03
@@ -44,10 +60,10 @@ class Probed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Probe:
-    """The ends of all the numbers of a target, as a pure function of one dataset."""
+class Probe(Columnwise):
+    """The ends of all the numbers of a target, for each dataset."""
 
-    description: Description
+    spec: Spec
     layout: Layout
     function: Callable
     powers: tuple[float, ...] | None
@@ -57,89 +73,95 @@ class Probe:
     own_bias: bool
     """Whether to shift the critical values by Cox and Reid's adjustment."""
 
-    def __call__(
+    def __call__(  # type: ignore[override]
         self, data: Dataset, cov: Array, calibration: Calibration, inputs: dict, consts: tuple
     ) -> Probed:
-        problem = self.description(data)
-        problem.soften()
-        optimum = _Optimum(problem, data.start, cov, self.sandwich)
+        objective = self.spec.objective(data, Purpose.PROFILE)
+        optimum = _Optimum(objective, data.start, cov, self.sandwich)
+        params = optimum.params
+        widening = with_support_end = xp.zeros_like(params)
+        if self.powers and any(self.powers):
+            powers = shared(self.powers)
+            slopes = linearised(objective, lambda at: (0, finite(powers / at)), params)[1]
+            widening = optimum.direction(slopes)
+        if objective.likelihood:
+            _, slopes, abruptness = unpenalised(objective).support_end(params)
+            with_support_end = optimum.direction(finite(slopes))
+            calibration = calibration._replace(irregular=finite(abruptness) * calibration.irregular)
+        context = optimum, widening, with_support_end, calibration, data.fixed, consts
+        return map_candidates(self._ends, inputs, *context)
 
-        def log_dispersion(params: Array) -> Array:
-            pairs = zip(self.powers or (), problem.leave(params), strict=False)
-            return sum(
-                (power * jnp.log(value) for power, value in pairs if power), 0 * optimum.unit
-            )
+    def _ends(
+        self,
+        inputs: dict,
+        optimum: "_Optimum",
+        widening: Array,
+        with_support_end: Array,
+        calibration: Calibration,
+        fixed: Array,
+        consts: tuple,
+    ) -> Probed:
+        """Those of one number. The two moves raise the dispersion and the end of the support."""
+        quantity = Quantity(self.function, self.layout, fixed, inputs, consts)
+        estimate, slopes = quantity.at(optimum.objective, optimum.params)
+        normal, error = optimum.normal(slopes), optimum.error(slopes)
+        direction, correlation = apply(optimum.metric, normal), total(normal * widening).clip(-1, 1)
+        # The estimate of an end errs to one side, so its effect is of first order in this.
+        tie = abs(total(normal * with_support_end))
+        factor, shift = xp.sqrt(1 + calibration.irregular * tie * (2 - tie)), 0 * tie
+        if self.sandwich:
+            factor = factor * xp.where(error > 0, _length(normal, optimum.cov), 1)
+        if self.own_bias:
+            in_normal_model = _polynomial(calibration.bias, correlation)
+            shift = finite(optimum.nuisance_bias(direction) - in_normal_model)
 
-        widening = optimum.direction(log_dispersion, optimum.params)
-        with_support_end = optimum.direction(
-            lambda params: problem.support_end(params)[0], optimum.params
-        )
-        irregular = jnp.nan_to_num(problem.support_end(optimum.params)[1]) * calibration.irregular
-
-        def one_number(inputs: dict) -> Probed:
-            def function(params: Array) -> Array:
-                values = self.layout.merge(problem.leave(params), data.fixed)
-                return self.function(values, inputs, consts)
-
-            estimate, slopes = linearised(problem, function, optimum.params)
-            normal, error = optimum.normal(slopes), optimum.error(slopes)
-            direction, correlation = optimum.metric @ normal, jnp.clip(normal @ widening, -1, 1)
-            # The estimate of an end errs to one side, so its effect is of first order in this.
-            tie = jnp.abs(normal @ with_support_end)
-            factor, shift = jnp.sqrt(1 + irregular * tie * (2 - tie)), 0 * tie
-            if self.sandwich:
-                factor *= jnp.where(error > 0, jnp.sqrt(normal @ optimum.cov @ normal), 1)
-            if self.own_bias:
-                in_normal_model = jnp.polyval(calibration.bias, correlation)
-                shift = jnp.nan_to_num(optimum.nuisance_bias(direction) - in_normal_model)
-
-            def one_end(side: Array) -> Probed:
-                table = calibration.table.T
-                critical, along, wider = factor * jnp.polyval(table, side * correlation)
-                move = side * along * (direction - correlation * widening) + wider * widening
-                critical += side * shift
-                end = optimum.checked_end(function, move + shift * direction, side, critical)
-                # What depends on fixed parameters alone has no width.
-                return Probed(jnp.where(error == 0, estimate, end), critical, error)
-
-            return lax.map(one_end, jnp.array([-1, 1], cov.dtype))
-
-        return lax.map(one_number, inputs)
+        sides = shared([-1.0, 1.0])
+        table = transpose(calibration.table)[:, :, None]
+        critical, along, wider = factor * _polynomial(table, sides * correlation)
+        moves = (sides * along)[:, None] * (direction - correlation * widening)
+        moves = moves + wider[:, None] * widening + shift * direction
+        critical = critical + sides * shift
+        ends = map_candidates(_checked_end, (moves, sides, critical), optimum, quantity)
+        # What depends on fixed parameters alone has no width.
+        ends = xp.where(error == 0, estimate, ends)
+        return Probed(*xp.broadcast_arrays(ends, critical, error))
 
 
-class _Optimum:
-    """The quadratic model of one fit, in the solver's parameters."""
+class _Optimum(Batched):
+    """The quadratic model of a fit, in the solver's parameters."""
 
-    def __init__(self, problem: Problem, values: Array, cov: Array, sandwich: bool) -> None:
-        self.problem, self.params = problem, problem.enter(values)
-        self.held = jnp.isnan(jnp.diagonal(cov))
-        self.base = base = problem.expand(self.params, None)
-        self.unit = problem.variance(self.params, base.level)
-        entering = jnp.nan_to_num(jax.jacfwd(problem.enter)(values), posinf=0, neginf=0)
-        metric = self.cov = entering @ jnp.nan_to_num(cov) @ entering.T
+    def __init__(self, objective: Objective, values: Array, cov: Array, sandwich: bool) -> None:
+        self.objective, self.params = objective, objective.coordinates.enter(values)
+        self.held, base = xp.isnan(diagonal(cov)), objective.expand(self.params, None)
+        self.minimum, self.resolution = base.level.value, resolution(base, self.params)
+        self.variance = variance = objective.variance(self.params, base.level)
+        """Twice the rise in the objective at one standard error."""
+        metric = finite(cov)
+        if objective.likelihood:
+            jacobian = objective.coordinates.push(self.params, identity(len(cov)))
+            metric = in_basis(metric, transpose(_inverse(finite(jacobian))))
+        self.cov = metric
         if sandwich:
-            root = inverse_root(base.curvature, ~self.held)[0]
-            metric = self.unit * root @ root.T
+            metric = variance * outer_square(inverse_root(base.curvature, ~self.held)[0])
         # A parameter on a bound has no error, but it leaves the bound by about this much.
-        leeway = self.unit * reciprocal(base.norms**2 + base.gradient**2 / self.unit)
-        self.metric = metric + jnp.diag(jnp.where(self.held, leeway, 0))
+        leeway = variance * reciprocal(base.norms**2 + base.gradient**2 / variance)
+        self.metric = metric + diag(xp.where(self.held, leeway, 0))
         """The inverse curvature, in units of the covariance."""
 
     def normal(self, slopes: Array) -> Array:
         """The gradient of a function over its standard error."""
-        slopes *= reciprocal(jnp.abs(slopes).max())
-        return slopes * reciprocal(jnp.sqrt(slopes @ self.metric @ slopes))
+        slopes = slopes * reciprocal(greatest(abs(slopes)))
+        return slopes * reciprocal(_length(slopes, self.metric))
 
-    def direction(self, function: Callable, params: Array) -> Array:
+    def direction(self, slopes: Array) -> Array:
         """The move that raises a function by its standard error, at the least cost."""
-        return self.metric @ self.normal(linearised(self.problem, function, params)[1])
+        return apply(self.metric, self.normal(slopes))
 
     def error(self, slopes: Array) -> Array:
         """The standard error of a function, or NaN if it depends on a parameter that has none."""
-        size = jnp.abs(slopes).max()
-        slopes *= reciprocal(size)
-        error = size * jnp.sqrt(slopes @ self.cov @ slopes)
-        return jnp.where((self.held & (slopes != 0)).any(), jnp.nan, error)
+        size = greatest(abs(slopes))
+        error = size * _length(slopes * reciprocal(size), self.cov)
+        return xp.where(any_of(self.held & (slopes != 0)), xp.nan, error)
 
     def nuisance_bias(self, direction: Array) -> Array:
         """How far Cox and Reid's adjustment moves the profile's maximum along a `direction`.
@@ -147,30 +169,55 @@ class _Optimum:
         That is minus half the slope of the log determinant of the other parameters' information.
         """
         step = epsilon() ** (1 / 3)
-        points = self.params + step * jnp.stack([-direction, direction])
-        before, after = lax.map(lambda point: self.problem.expand(point, None).curvature, points)
-        others = self.metric - jnp.outer(direction, direction)
-        bias = (others * (before - after)).sum() / (4 * step)
-        return jnp.where(self.held.any(), jnp.nan, bias)
+        points = self.params + step * xp.stack([-direction, direction])
+        before, after = map_candidates(
+            lambda point, objective: objective.expand(point, None).curvature, points, self.objective
+        )
+        others = self.metric - direction * direction[:, None]
+        bias = total(total(others * (before - after))) / (4 * step)
+        return xp.where(any_of(self.held), xp.nan, bias)
 
-    def checked_end(self, function: Callable, move: Array, side: Array, critical: Array) -> Array:
-        """The value of a function at an end that should lie a `move` away, or NaN if it is not."""
-        problem, point = self.problem, self.params + move
-        local = problem.expand(point, None)
-        # The gradient is a pull along the function, and a rest that a refit would remove.
-        gradient, onward = local.gradient / self.unit, self.direction(function, point)
-        pull = gradient @ onward
-        relaxation = pull * onward - self.metric @ gradient
-        slack = -gradient @ relaxation
-        rise = 2 * (local.level.value - self.base.level.value) / self.unit
-        root = jnp.sign(critical) * jnp.sqrt(rise - slack)
-        gap = jnp.abs(critical - root)
 
-        # Where the rise is mostly rounding, as for data without noise, no profile can do better.
-        unseen = ~(resolution(self.base, self.params) < _STANDS * critical**2 * self.unit)
-        stands = unseen | (gap < _STANDS * jnp.abs(critical))
-        end = point + jnp.where(stands, 0, relaxation + onward * (critical - root) * root / pull)
-        near = (stands | (gap < _ROOT_GAP)) & (slack < _NUISANCE_GAP) & (side * pull * critical > 0)
-        allowed = ~self.held.any() & within(point, problem.box) & within(end, problem.box)
-        allowed &= jnp.logical_not(problem.unbounded(point))
-        return jnp.where((near | unseen) & allowed, function(end), jnp.nan)
+def _checked_end(expected: tuple, optimum: _Optimum, quantity: Quantity) -> Array:
+    """The value of a function at an end that should lie a move away, or NaN if it does not."""
+    move, side, critical = expected
+    objective, variance, point = optimum.objective, optimum.variance, optimum.params + move
+    local = objective.expand(point, None)
+    # The gradient is a pull along the function, and a rest that a refit would remove.
+    gradient, onward = (
+        local.gradient / variance,
+        optimum.direction(quantity.at(objective, point)[1]),
+    )
+    pull = total(gradient * onward)
+    relaxation = pull * onward - apply(optimum.metric, gradient)
+    slack = -total(gradient * relaxation)
+    rise = 2 * (local.level.value - optimum.minimum) / variance
+    root = xp.sign(critical) * xp.sqrt(rise - slack)
+    gap = abs(critical - root)
+
+    # Where the rise is mostly rounding, as for data without noise, no profile can do better.
+    unseen = ~(optimum.resolution < _STANDS * critical**2 * variance)
+    stands = unseen | (gap < _STANDS * abs(critical))
+    end = point + xp.where(stands, 0, relaxation + onward * (critical - root) * root / pull)
+    near = (stands | (gap < _ROOT_GAP)) & (slack < _NUISANCE_GAP) & (side * pull * critical > 0)
+    allowed = within(point, objective.box) & within(end, objective.box)
+    allowed = allowed & ~any_of(optimum.held) & ~is_unbounded(objective, point)
+    return xp.where((near | unseen) & allowed, quantity.at(objective, end)[0], xp.nan)
+
+
+def _length(vector: Array, metric: Array) -> Array:
+    return xp.sqrt(total(vector * apply(metric, vector)))
+
+
+def _polynomial(coefficients: Array, x: Array) -> Array:
+    """By Horner's rule, with the highest power first."""
+    return reduce(lambda value, coefficient: value * x + coefficient, coefficients)
+
+
+def _inverse(matrix: Array) -> Array:
+    """That of a matrix whose rows and columns have any units. Those that are zero stay so."""
+    size, rows = len(matrix), reciprocal(norm(matrix))
+    columns = transpose(matrix * rows[:, None])
+    shrink = reciprocal(norm(columns))
+    upper = orthogonalize(join([columns * shrink[:, None], identity(size)]), size)[1]
+    return back_substitute(upper[:, :size], upper[:, size:]) * shrink[:, None] * rows

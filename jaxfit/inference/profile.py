@@ -69,7 +69,12 @@ def probe(source: Source, target: Target, level: float, rows: np.ndarray) -> Pro
             source,
             chosen,
             lambda job: Probe(
-                job.description, kind.layout, target.function, powers, sandwich, has_own_bias(kind)
+                job.spec,
+                kind.layout.anonymous,
+                target.function,
+                powers,
+                sandwich,
+                has_own_bias(kind),
             ),
             jax.tree.map(
                 lambda array: array[chosen],
@@ -85,7 +90,7 @@ def probe(source: Source, target: Target, level: float, rows: np.ndarray) -> Pro
 
 def _walk(source: Source, target: Target, known: Probed, logs: Any, wanted: Any) -> np.ndarray:
     """Fill in the `known` ends that are NaN and `wanted`. Returns guesses for any that stay NaN."""
-    ends, guesses, layout = known.end, np.full_like(known.end, np.nan), source.kind.layout
+    ends, guesses, layout = known.end, np.full_like(known.end, np.nan), source.kind.layout.anonymous
     side = np.array([-1, 1]) * np.where(known.critical < 0, -1, 1)
     farthest = np.where(logs, _FAR_LOG, np.inf)[..., None]
     inputs = {name: array[..., None] for name, array in _inputs(source, target).items()}
@@ -98,7 +103,7 @@ def _walk(source: Source, target: Target, known: Probed, logs: Any, wanted: Any)
         ends[index], guesses[index] = _each_row(
             source,
             index[0],
-            lambda job: ProfileEnd(job.description, layout, target.function, careful, attained),
+            lambda job: ProfileEnd(job.spec, layout, target.function, careful, attained),
             jax.tree.map(lambda a: np.broadcast_to(a, ends.shape)[index], (reach, inputs)),
             target.consts,
             effort=32 if careful else 4,

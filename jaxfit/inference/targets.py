@@ -9,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfit.arrays.backend import epsilon
+from jaxfit.arrays.backend import epsilon, finfo, xp
 from jaxfit.arrays.changes import differentiable_if
-from jaxfit.arrays.linalg import reciprocal, square_root
+from jaxfit.arrays.columns import Batched
+from jaxfit.arrays.linalg import finite, reciprocal, square_root
+from jaxfit.arrays.sums import total
 from jaxfit.batch.rows import Rows
-from jaxfit.batch.runner import map_rows
+from jaxfit.batch.runner import map_rows, per_dataset
 from jaxfit.batch.settings import precision
 from jaxfit.batch.stacked import map_traced
 from jaxfit.curves.fitted import FittedCurve
@@ -26,6 +28,7 @@ from jaxfit.expressions.user import UserFunction
 from jaxfit.inputs.arrays import broadcasts_to, is_traced, namespace, numbers
 from jaxfit.inputs.datasets import label_arrays
 from jaxfit.inputs.parameters import Layout
+from jaxfit.solver.objective import Objective
 
 # A second difference of this many standard errors moves an end by a tenth of its distance.
 _BEND = 0.4
@@ -61,20 +64,23 @@ class Target(NamedTuple):
         return self._map(_Error(self.function, self.linear_only), extra_axes, params, cov)
 
     def _map(self, function: Callable, extra_axes: int, *arrays: Any) -> Any:
-        dtype, shape, xp = arrays[0].dtype, (*arrays[0].shape[:-1], self.size), namespace(*arrays)
+        dtype, shape = arrays[0].dtype, (*arrays[0].shape[:-1], self.size)
+        library = namespace(*arrays)
 
         def rows(array: Any, own: int) -> Rows:
             whole = namespace(array).broadcast_to(array, shape + array.shape[array.ndim - own :])
             return Rows(whole, len(shape), None, dtype)
 
-        spread = [rows(xp.expand_dims(a, len(shape) - 1), a.ndim - len(shape) + 1) for a in arrays]
+        spread = [
+            rows(library.expand_dims(a, len(shape) - 1), a.ndim - len(shape) + 1) for a in arrays
+        ]
         inputs = {
             k: rows(a[(..., *[None] * extra_axes, slice(None))], 0) for k, a in self.inputs.items()
         }
         arguments, count = (*spread, inputs, self.consts), int(np.prod(shape))
         if not count:
             return np.zeros(shape, dtype)
-        if xp is not np or is_traced(self.inputs, self.consts):
+        if library is not np or is_traced(self.inputs, self.consts):
             return map_traced(function, arguments, count, 8).reshape(shape)
         with precision(dtype):
             return map_rows(function, arguments, count, 8, alone=False).reshape(shape)
@@ -116,6 +122,48 @@ class _Error:
             )
             sound &= jnp.abs(low + high - 2 * middle) <= _BEND * error
         return jnp.where(sound, error, jnp.nan)
+
+
+class Quantity(Batched):
+    """One number of a target for each dataset, as array code in the solver's parameters."""
+
+    def __init__(
+        self, function: Callable, layout: Layout, fixed: Array, inputs: dict, consts: tuple
+    ) -> None:
+        self.function, self.arguments = _Linearised(function, layout), (fixed, inputs, consts)
+
+    def at(self, objective: Objective, params: Array) -> tuple[Array, Array]:
+        """Its value and its gradient."""
+        return linearised(
+            objective, lambda values: per_dataset(self.function, values, *self.arguments), params
+        )
+
+
+@dataclass(frozen=True)
+class _Linearised:
+    function: Callable
+    layout: Layout
+
+    def __call__(self, free: Array, fixed: Array, inputs: dict, consts: tuple) -> tuple:
+        def twice(free: Array) -> tuple[Array, ...]:
+            return (self.function(self.layout.merge(free, fixed), inputs, consts),) * 2
+
+        return jax.jacfwd(twice, has_aux=True)(free)[::-1]
+
+
+def linearised(objective: Objective, function: Callable, params: Array) -> tuple[Array, Array]:
+    """A value and its gradient in the solver's parameters, from those in the reported ones.
+
+    They are taken just inside the bounds. On a bound a parameter is a constant, and on a limit such
+    as df = infinity a slope is 0 * inf.
+    """
+    inner, coordinates = params, objective.coordinates
+    if (box := objective.box) is not None:
+        nudge = 4 * epsilon() * abs(params) + finfo().tiny ** 0.25
+        inner = params + nudge * (params <= box.lower) - nudge * (params >= box.upper)
+    value, slopes = function(coordinates.leave(inner))
+    slopes = finite(coordinates.pull(inner, slopes)[0])
+    return value + total(xp.where(inner == params, 0, slopes * (params - inner))), slopes
 
 
 @dataclass(frozen=True)
