@@ -14,9 +14,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxfit.arrays.changes import is_real, moving
-from jaxfit.batch.job import Advance, Job, Spec, weight_of, without_root
+from jaxfit.batch.job import Advance, Job, Purpose, Spec, weight_of, without_root
 from jaxfit.batch.settings import usual_rules
 from jaxfit.batch.stacked import Stacking, foldable, map_folded, map_tiles, take
+from jaxfit.batch.tiles import Columnwise
 from jaxfit.solver.driver import Marks, first_stage, first_state, solve
 from jaxfit.solver.implicit import Optimum, inverse_hessian, tangents
 from jaxfit.solver.stages import Stage
@@ -120,16 +121,33 @@ class _Scheduler:
         return self._tiles.setdefault(stage, jax.jit(run))
 
 
+@dataclass(frozen=True)
+class _InverseHessian(Columnwise):
+    spec: Spec
+
+    def __call__(self, *arguments: Any) -> Array:
+        return inverse_hessian(partial(self.spec.objective, purpose=Purpose.DERIVATIVE), *arguments)
+
+
+@dataclass(frozen=True)
+class _Tangents(Columnwise):
+    spec: Spec
+
+    def __call__(self, *arguments: Any) -> tuple[Array, Report]:
+        build = partial(self.spec.objective, purpose=Purpose.DERIVATIVE)
+        return tangents(build, self.spec.strategy.solve, *arguments)
+
+
 @usual_rules()
 def _differentiate(
     batch: _Batch, solve: Callable[..., Solved], arrays: tuple, changes: tuple
 ) -> tuple[Solved, Any]:
     state, report = solved = solve(*arrays)
-    stacking, given, describe = batch.stacking, moving(changes), batch.spec
+    stacking, given = batch.stacking, moving(changes)
     found = Optimum(state.params, state.status, report)
     leaves = jax.tree.leaves(found)
     inverse = map_folded(
-        partial(inverse_hessian, describe),
+        _InverseHessian(batch.spec),
         stacking.followed_by(found),
         [*arrays, *leaves],
         batch.row_bytes,
@@ -137,7 +155,7 @@ def _differentiate(
     strides = [s for s, change in zip(stacking.strides, given, strict=True) if change is not None]
     changed = stacking.followed_by(stacking.structure.unflatten(given)[0], strides)
     moves, slopes = map_tiles(
-        partial(tangents, describe),
+        _Tangents(batch.spec),
         changed.followed_by(found).followed_by(inverse),
         [*arrays, *jax.tree.leaves(given), *leaves, inverse],
         batch.row_bytes,

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from jaxfit.distributions.fitted import FittedLikelihood
-from jaxfit.distributions.written import is_wide, trace_loglik
+from jaxfit.distributions.custom import is_wide, trace_loglik
 from jaxfit.fit.finish import finish
 from jaxfit.inference.kind import Kind, likelihood_task
 from jaxfit.inference.solve import solve

@@ -1,26 +1,31 @@
 """What a caller adds to any kind of fit: an optimiser, and a penalty."""
 
-from builtins import object as Pass  # PORT
-from builtins import object as Plan  # PORT
-from builtins import object as Problem  # PORT
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from jaxfit.arrays.backend import Array
+from jaxfit.arrays.columns import Batched, join
+from jaxfit.arrays.linalg import apply, diagonal, in_basis, transpose
 from jaxfit.batch.graph import digest_of
-from jaxfit.batch.job import Job
+from jaxfit.batch.job import Job, Purpose
+from jaxfit.batch.runner import per_dataset
+from jaxfit.distributions.problem import LikelihoodObjective
 from jaxfit.expressions.program import Program, Traced
 from jaxfit.inference.targets import trace_by_name
 from jaxfit.inputs.arrays import is_traced
 from jaxfit.inputs.dataset import Dataset, Rule
 from jaxfit.inputs.parameters import Layout
+from jaxfit.solver.local import Level
+from jaxfit.solver.objective import Diagnosis, Objective, Strategy
 from jaxfit.solver.optimiser import Solver, descend
-from jaxfit.solver.penalty import Penalty
+from jaxfit.solver.penalty import Penalised, raised
+from jaxfit.solver.state import Descent
 from jaxfit.solver.status import Status
 
 
@@ -64,7 +69,7 @@ class Tuning:
 
     def apply(self, job: Job, layout: Layout, part: Job | None) -> Job:
         """The job with these additions. `part` is that for a minibatch."""
-        extras, description = dict(job.data.extras), self._iterative(job)
+        extras = dict(job.data.extras)
         if self.penalty:
             extras["penalty"] = self.penalty.consts, np.array(self.strength, job.start.row_dtype)
         if part:
@@ -72,18 +77,14 @@ class Tuning:
                 raise ValueError("a minibatch needs independent observations, so not covariance=")
             extras["minibatch"] = part.data.consts
         tuned = Tuned(
-            description,
+            job.spec.iterative(self.penalised),
             layout,
             self.penalty.program if self.penalty else None,
-            self._iterative(part) if part else None,
+            part.spec.iterative(self.penalised) if part else None,
             self.identity,
             self.solver,
         )
-        return replace(job, description=tuned, data=job.data._replace(extras=extras))
-
-    def _iterative(self, job: Job) -> Any:
-        description: Any = job.description
-        return description.iterative(self.penalised)
+        return replace(job, spec=tuned, data=job.data._replace(extras=extras))
 
 
 LOST = Tuning(lost=True)
@@ -111,67 +112,146 @@ def _identity(solver: Solver, size: int) -> tuple:
 
 @dataclass(frozen=True)
 class Tuned:
-    """A `Description` that adds to another."""
+    """The specification of another fit, with an optimiser or a penalty."""
 
     base: Any
     layout: Layout
     penalty: Program | None
     part: Any
-    """The description of a minibatch."""
+    """The specification of a minibatch."""
     identity: tuple | None
     """Stands for the solver in comparisons."""
     solver: Solver | None = field(compare=False)
 
     @property
-    def setting(self) -> Any:
-        return self.base.setting
+    def strategy(self) -> Strategy:
+        strategy: Strategy = self.base.strategy
+        if self.penalty:
+            # It may tell apart optima that would be equal, and determine what noise would not.
+            strategy = strategy._replace(is_canonical=None, canonicalise=None, is_noise=None)
+        if self.solver is None:
+            return strategy
+        if strategy.descent == Descent.EXACT:
+            return strategy._replace(solve=partial(self._optimise_and_solve, strategy.solve))
+        return strategy._replace(descent=Descent.OPTIMISER, optimise=self._optimise)
 
-    @property
-    def plan(self) -> Plan:
-        # A penalty may tell apart the optima that would otherwise be equal.
-        plan: Plan = self.base.plan._replace(tidy=self.base.plan.tidy and not self.penalty)
-        if self.solver is None or plan.closed:
-            return plan
-        first = Pass.OPTIMISE if plan.first == plan.descent else plan.first
-        return plan._replace(first=first, descent=Pass.OPTIMISE)
+    def objective(self, data: Dataset, purpose: Purpose = Purpose.FIT) -> Objective:
+        objective = self.base.objective(data, purpose)
+        if self.penalty:
+            penalty = _Penalty(self.penalty, self.layout, objective, data)
+            kind = _PenalisedLikelihood if objective.likelihood else Penalised
+            objective = kind(objective, penalty)
+        return objective.replace(dataset=data) if self.solver else objective
 
-    def rules(self, points: dict[str, Any], fixed: Any) -> list[Rule]:
+    def rules(self, points: dict[str, Any], fixed: Any = None) -> list[Rule]:
+        """What the values must keep to."""
         return self.base.rules(points, fixed)
 
-    def __call__(self, data: Dataset) -> Problem:
-        problem = self._penalised(data)
-        if self.solver:
-            problem.optimise = lambda start: self._optimise(data, start)
-        return problem
+    def _optimise(self, objective: Any, start: Array) -> tuple[Array, Array]:
+        assert self.solver is not None
+        work = max(map(len, objective.dataset.points.values())) * self.solver.steps
+        return per_dataset(_Optimiser(self), objective.dataset, start, size=work)
 
-    def _penalised(self, data: Dataset) -> Problem:
-        problem, program = self.base(data), self.penalty
+    def _optimise_and_solve(self, solve: Any, objective: Objective) -> Diagnosis:
+        start, steps = self._optimise(objective, objective.start)
+        found = solve(objective, start)
+        return found._replace(iterations=found.iterations + steps)
 
-        def value(params: Array) -> Array:
-            assert program is not None
-            values = self.layout.joined(problem.leave(params), data.fixed)
-            consts, strength = data.extras["penalty"]
-            return problem.per_objective * strength * program.alone([], values, consts)
 
-        if program:
-            problem.penalise(Penalty(value))
-        return problem
+@dataclass(frozen=True)
+class _Optimiser:
+    """The descent by the caller's optimiser, as a JAX function of one dataset."""
 
-    def _optimise(self, data: Dataset, start: Array) -> tuple[Array, Array]:
-        whole, solver = self._penalised(data).differentiable({}), self.solver
+    spec: Tuned
+
+    def __call__(self, arrays: Dataset, start: Array) -> tuple[Array, Array]:
+        data, solver = jax.tree.map(lambda array: array[..., None], arrays), self.spec.solver
+        whole: Any = self.spec.objective(data, Purpose.DERIVATIVE)
         assert solver is not None
 
-        def mean(problem: Problem, value: Array) -> Array:
-            return value / (problem.per_objective * jnp.maximum(problem.count, 1))
+        def mean(objective: Objective, value: Array) -> Array:
+            return (value / (objective.per_objective * jnp.maximum(objective.count, 1)))[0]
 
-        def objective(params: Array, key: Array) -> Array:
+        def value_at(vector: Array, key: Array) -> Array:
+            params = vector[:, None]
             if solver.minibatch is None:
                 return mean(whole, whole.value(params))
-            length = len(next(iter(data.points.values())))
+            length = max(map(len, data.points.values()))
             rows = jax.random.randint(key, (solver.minibatch,), 0, length)
             points = {name: array[rows] for name, array in data.points.items()}
-            part = self.part(data._replace(points=points, consts=data.extras["minibatch"]))
-            value = mean(part, part.differentiable({}).value(part.enter(whole.leave(params))))
-            return value + mean(whole, whole.penalty.value(params)) if whole.penalty else value
+            drawn = data._replace(points=points, consts=data.extras["minibatch"])
+            part = self.spec.part.objective(drawn, Purpose.DERIVATIVE)
+            value = mean(part, part.value(part.coordinates.enter(whole.coordinates.leave(params))))
+            return value + mean(whole, whole.penalty.value(params)) if self.spec.penalty else value
 
-        return descend(solver, objective, start, whole.box, whole.status == Status.OK)
+        box = jax.tree.map(lambda end: end[:, 0], whole.box)
+        return descend(solver, value_at, start, box, (whole.status == Status.OK)[0])
+
+
+class _Penalty(Batched):
+    """The user's function of the reported parameters, as a `Penalty`."""
+
+    def __init__(self, program: Program, layout: Layout, base: Objective, data: Dataset) -> None:
+        self.program, self.layout, self.coordinates = program, layout, base.coordinates
+        self.fixed, (self.consts, strength) = data.fixed, data.extras["penalty"]
+        self.factor = base.per_objective * strength
+
+    def value(self, params: Array) -> Array:
+        return self._results(params, False)[0]
+
+    def derivatives(self, params: Array) -> tuple[Array, Array, Array]:
+        value, gradient, hessian = self._results(params, True)
+        if self.layout.fixed:
+            free = np.array(self.layout.free)
+            gradient, hessian = gradient[free], hessian[free][:, free]
+        return value, *self.coordinates.pull(params, gradient, hessian)
+
+    def _results(self, params: Array, derivatives: bool) -> list[Array]:
+        values = self.coordinates.leave(params)
+        if self.layout.fixed:
+            values = join([values, self.fixed])[self.layout.order]
+        function = _OfValues(self.program, derivatives)
+        found = per_dataset(function, values, self.consts, size=len(values) ** (1 + derivatives))
+        return [self.factor * array for array in found]
+
+
+@dataclass(frozen=True)
+class _OfValues:
+    """A penalty on one dataset's parameters, and perhaps its gradient and Hessian."""
+
+    program: Program
+    derivatives: bool
+
+    def __call__(self, values: Array, consts: tuple) -> list[Array]:
+        value = partial(self.program.alone, [], consts=consts)
+        more = (jax.grad, jax.hessian) if self.derivatives else ()
+        return [value(values), *(differentiate(value)(values) for differentiate in more)]
+
+
+class _PenalisedLikelihood(Penalised, LikelihoodObjective):
+    """The penalty joins the exact Hessian before that is made positive, which the sum may be."""
+
+    base: Any
+    expand, factor = LikelihoodObjective.expand, LikelihoodObjective.factor
+
+    @property
+    def undefined_on_bounds(self) -> bool:  # type: ignore[override]
+        return self.base.undefined_on_bounds
+
+    def derivatives(self, params: Array) -> tuple[Level, Array, Array]:
+        level, gradient, hessian = self.base.derivatives(params)
+        value, slope, curvature = self.penalty.derivatives(params)
+        return raised(level, value), gradient + slope, hessian + curvature
+
+    def in_basis(self, params: Array, basis: Array) -> tuple[Level, Array, Array, Array]:
+        level, gradient, hessian, scatter = self.base.in_basis(params, basis)
+        value, slope, curvature = self.penalty.derivatives(params)
+        slope, curvature = apply(transpose(basis), slope), in_basis(curvature, basis)
+        scatter = scatter + abs(diagonal(curvature))
+        return raised(level, value), gradient + slope, hessian + curvature, scatter
+
+    def unbounded(self, params: Array) -> Any:
+        return self.base.unbounded(params)
+
+    def support_end(self, params: Array) -> tuple[Array, Array, Array]:
+        return self.base.support_end(params)

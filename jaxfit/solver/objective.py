@@ -55,6 +55,10 @@ class Objective(Batched):
     """Whether the curvature is the exact Hessian, and the dispersion is not that of the noise."""
     per_objective: Any = 1.0
     """The level's value for each unit of the objective that is reported."""
+    reverse_only: bool = False
+    """Whether some part, such as an ODE solver, can be differentiated in reverse mode only."""
+    explicit: bool = False
+    """Whether the strategy's `solve` is a formula that can be differentiated as it stands."""
 
     def value(self, params: Array) -> Array:
         """The objective, in the units of a `Level`."""
@@ -99,6 +103,9 @@ class Objective(Batched):
             change = jax.jvp(lambda point: self.gradient(point, held), (params,), (direction,))[1]
             return xp.where(held, 0, change)
 
+        if self.reverse_only:
+            pull = jax.vjp(lambda point: self.gradient(point, held), params)[1]
+            return product(jax.vmap(pull)(transpose(basis))[0], basis)
         if len(params) <= FEW_PARAMETERS:
             changes = stack(list(map(jax.jit(along), transpose(basis))))
         else:
@@ -129,7 +136,7 @@ def summarise(
 class Strategy(NamedTuple):
     """How a kind of fit is started, checked and rescued. The driver skips whatever is None.
 
-    Each function takes the objective, without any penalty, as its first argument.
+    Each function takes the objective first: for all but `solve` and `optimise`, without a penalty.
     """
 
     descent: Descent = Descent.NEWTON

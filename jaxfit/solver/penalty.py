@@ -9,6 +9,7 @@ from jaxfit.arrays.sums import total
 from jaxfit.solver.local import Factored, Level, Quadratic
 from jaxfit.solver.objective import Objective
 from jaxfit.solver.state import Report
+from jaxfit.solver.status import Status
 
 
 class Penalty(Protocol):
@@ -21,10 +22,12 @@ class Penalty(Protocol):
 
 
 class Penalised(Objective):
-    """The sum of an objective and a penalty."""
+    """The sum of an objective and a penalty, which may determine what too few points do not."""
 
-    def __init__(self, base: Objective, penalty: Penalty, status: Array) -> None:
-        self.base, self.penalty, self.status = base, penalty, status
+    def __init__(self, base: Objective, penalty: Penalty) -> None:
+        saved = (base.status == Status.TOO_FEW_POINTS) & (base.count > 0)
+        self.base, self.penalty = base, penalty
+        self.status = xp.where(saved, Status.OK, base.status)
         self.start, self.box, self.count = base.start, base.box, base.count
         self.regular, self.likelihood = base.regular, base.likelihood
         self.coordinates, self.per_objective = base.coordinates, base.per_objective
@@ -37,7 +40,7 @@ class Penalised(Objective):
         value, gradient, hessian = self.penalty.derivatives(params)
         curvature = local.curvature + hessian
         return local._replace(
-            level=_raised(local.level, value),
+            level=raised(local.level, value),
             gradient=local.gradient + gradient,
             curvature=curvature,
             norms=xp.sqrt(abs(diagonal(curvature))),
@@ -47,7 +50,7 @@ class Penalised(Objective):
         """With more residuals: one for each direction of positive curvature, one for the slope."""
         local = self.base.factor(params, scale)
         value, gradient, hessian = self.penalty.derivatives(params)
-        level, norms = _raised(local.level, value), xp.sqrt(abs(diagonal(hessian)))
+        level, norms = raised(local.level, value), xp.sqrt(abs(diagonal(hessian)))
         shrink = reciprocal(norms)
         values, vectors = eigh(hessian * shrink * shrink[:, None])
         kept = values > 10 * len(params) * epsilon()
@@ -85,7 +88,7 @@ class Penalised(Objective):
     def curvature(self, params: Array, basis: Array) -> tuple[Level, Array]:
         level, curvature = self.base.curvature(params, basis)
         value, _, hessian = self.penalty.derivatives(params)
-        return _raised(level, value), curvature + in_basis(hessian, basis)
+        return raised(level, value), curvature + in_basis(hessian, basis)
 
 
 def unpenalised(objective: Objective) -> Any:
@@ -93,6 +96,7 @@ def unpenalised(objective: Objective) -> Any:
     return objective.base if isinstance(objective, Penalised) else objective
 
 
-def _raised(level: Level, by: Array) -> Level:
+def raised(level: Level, by: Array) -> Level:
+    """A level with the value of a penalty added."""
     comparable = None if level.comparable is None else level.comparable + by
     return level._replace(value=level.value + by, comparable=comparable)

@@ -74,7 +74,7 @@ def descend_carefully(
 def solve_directly(objective: Objective, strategy: Strategy, state: State) -> tuple[State, Report]:
     """Solve by the objective's own method, such as a closed form."""
     assert strategy.solve is not None
-    diagnosis = strategy.solve(unpenalised(objective))
+    diagnosis = strategy.solve(objective)
     after, report = _conclude(objective, strategy, state, diagnosis, None)
     if strategy.descent == Descent.EXACT:
         return after._replace(final=True), report
