@@ -13,10 +13,9 @@ from jaxfit.fit import fit_curve, fit_distribution
 from jaxfit.inference.solve import UnfitError
 from jaxfit.inputs.legend import Legend
 from jaxfit.inputs.options import choose
+from jaxfit.report.display import Summarised, Summary
 from jaxfit.report.frames import Columns, to_dataset, to_frame
-from jaxfit.report.html import as_html
-from jaxfit.report.summaries import Summary, of_ranking
-from jaxfit.report.text import as_text
+from jaxfit.report.summaries import of_ranking
 from jaxfit.result import Fit
 from jaxfit.result.comparable import (
     check_comparable,
@@ -33,7 +32,7 @@ CRITERIA = ("aic", "aicc", "bic")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Summarised):
     """Candidates ranked for each dataset. Each array has the batch's axes, then the candidates'.
 
     A fit that is not ok keeps its status. It is ranked by the likelihood that it reached if that
@@ -99,16 +98,9 @@ class Comparison:
     def _legend(self) -> Legend:
         return next(fit for fit in self.fits.values() if fit)._legend
 
-    @property
     def _summary(self) -> Summary:
         scores = getattr(self, self.criterion)
         return of_ranking(self.names, self.criterion, self.status, scores, self.rank, self.weight)
-
-    def __repr__(self) -> str:
-        return as_text(self._summary)
-
-    def _repr_html_(self) -> str:
-        return as_html(self._summary)
 
 
 def compare(

@@ -13,10 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import errors
 
+from jaxfit.arrays.backend import using_numpy
 from jaxfit.batch.slots import slots
 from jaxfit.expressions.bridge import UnsupportedError, call_bridged
 from jaxfit.expressions.copies import LIBRARIES, is_users, references
-from jaxfit.expressions.program import Program, Traced, trace
+from jaxfit.expressions.jet import Jet
+from jaxfit.expressions.program import Traced, trace
 from jaxfit.expressions.tape import Tape, for_tape
 
 Example = Callable[[], list[np.ndarray] | None]
@@ -165,8 +167,9 @@ def _compare_with_numpy(function: Callable, traced: Traced, count: int, inputs: 
             )
     except (ArithmeticError, TypeError, ValueError, AttributeError, IndexError):
         return  # It takes no NumPy arrays, or not these values.
-    with jax.ensure_compile_time_eval():
-        found = np.asarray(_compiled(program)(inputs, params, traced.consts))
+    with using_numpy():
+        consts = [np.asarray(const)[..., None] for const in traced.consts]
+        found = Jet(program, list(inputs[..., None]), consts).values(params[:, None])[:, 0]
     both = np.isfinite(expected) & np.isfinite(found)
     scale = np.abs(np.where(both, expected, 0)).max(initial=0)
     if (np.abs(np.where(both, found, 0) - np.where(both, expected, 0)) > 1e-3 * scale).any():
@@ -175,11 +178,6 @@ def _compare_with_numpy(function: Callable, traced: Traced, count: int, inputs: 
             "is a change in place through a second name, as in `v = y[:2]; v *= 2`: build new "
             "arrays instead. It must also not depend on the type of x, or change between calls."
         )
-
-
-@lru_cache(maxsize=64)
-def _compiled(program: Program) -> Callable:
-    return jax.jit(lambda inputs, params, consts: program.bind(list(inputs), consts)(params))
 
 
 def _code_of(function: Callable) -> CodeType | None:

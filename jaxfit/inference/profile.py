@@ -14,7 +14,7 @@ from jaxfit.batch.settings import precision
 from jaxfit.inference.calibration import calibrate, dispersion_powers, has_own_bias
 from jaxfit.inference.probe import Probe, Probed
 from jaxfit.inference.source import BLOCK, Source
-from jaxfit.inference.targets import Target
+from jaxfit.inference.targets import Target, linked_parameters, logarithm
 from jaxfit.inference.task import jobs
 from jaxfit.inference.wald import critical_value
 from jaxfit.inference.walk import ProfileEnd, Reach
@@ -23,6 +23,49 @@ from jaxfit.solver.status import Status
 # An end that lies this far away on a log scale is open.
 _FAR_LOG = 30.0
 _FEW_STEPS, _STEPS = 6, 40
+_UNLINK: dict[str, Any] = {"identity": np.asarray, "log": np.exp, "inverse": np.reciprocal}
+
+
+def likelihood_ends(
+    source: Source, target: Target | None, level: float, method: Callable
+) -> tuple[Any, Any]:
+    """The intervals of a target or of the parameters, by `profile_ends` or `calibrated_ends`."""
+    size = target.size if target else len(source.kind.layout.names)
+    if not source.datasets.count * size:
+        ends = np.zeros((source.datasets.count, size, 2), source.dtype)
+    elif target is None:
+        ends = _of_parameters(source, level, method)
+    else:
+        target.check_smooth()
+        logs = target.positive and source.kind.sample is not None
+        ends = method(source, logarithm(target) if logs else target, level, logs)
+        with np.errstate(over="ignore"):
+            ends = np.exp(ends) if logs else ends + 0.0
+    return source.unflatten(ends[..., 0]), source.unflatten(ends[..., 1])
+
+
+def _of_parameters(source: Source, level: float, method: Callable) -> np.ndarray:
+    """Each is walked on the scale on which the solver moves it, so that it can reach its limits."""
+    kind, free = source.kind, list(source.kind.layout.free)
+    domains = kind.sample.setting.structure.domains if kind.sample else {}
+    links = [
+        domains[name].solver_link if name in domains else "identity" for name in kind.layout.names
+    ]
+    linked = method(source, linked_parameters(links, free), level, np.array(links)[free] == "log")
+
+    ends = np.repeat(source.estimates.values[..., None], 2, axis=-1)
+    bounds = source.constants.get("lower", -np.inf), source.constants.get("upper", np.inf)
+    with np.errstate(divide="ignore", over="ignore"):
+        for index, slot in enumerate(free):
+            own = _UNLINK[links[slot]](linked[:, index] + 0.0)
+            ends[:, slot] = own[:, ::-1] if links[slot] == "inverse" else own
+    for side, bound in enumerate(bounds):
+        # An end on a bound is that bound, to the last digit.
+        on_bound = np.isclose(
+            ends[:, free, side], bound, rtol=1e3 * np.finfo(source.dtype).eps, atol=0
+        )
+        ends[:, free, side] = np.where(on_bound, bound, np.clip(ends[:, free, side], *bounds))
+    return ends
 
 
 def profile_ends(source: Source, target: Target, level: float, logs: Any) -> np.ndarray:

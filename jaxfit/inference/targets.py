@@ -55,6 +55,10 @@ class Target(NamedTuple):
     def size(self) -> int:
         return int(np.prod(self.shape, dtype=int))
 
+    def check_smooth(self) -> None:
+        if not self.smooth:
+            raise ValueError("the quantiles of counts move in steps, so they need fit.bootstrap()")
+
     def values(self, params: Any, extra_axes: int = 0) -> Any:
         """Its values, on a last axis. `params` may have `extra_axes` after the batch's."""
         return self._map(_Value(self.function), extra_axes, params)

@@ -1,4 +1,4 @@
-"""Wald intervals."""
+"""Wald's intervals: of the parameters, of functions by the delta method, and of predictions."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,13 +8,55 @@ import numpy as np
 from jax.scipy.special import ndtri
 
 from jaxfit.batch.meshes import look_up, replicated
-from jaxfit.inputs.arrays import namespace
+from jaxfit.distributions.distribution import distribution
+from jaxfit.inference.estimates import Estimates
+from jaxfit.inference.kind import Kind
+from jaxfit.inference.targets import Target
+from jaxfit.inputs.arrays import broadcasts_to, namespace
 
 # Under a trace, t quantiles come from a table up to here, and from their expansion beyond.
 _TABLE = 1000
 
 
-def wald_intervals(
+def wald_ends(
+    kind: Kind, estimates: Estimates, target: Target | None, level: float, noise: Any = 0
+) -> tuple[Any, Any]:
+    """The intervals of the parameters, or of a target, which may have a further variance."""
+    dof = kind.degrees_of_freedom(estimates.statistics)
+    if target is None:
+        return _symmetric(estimates.values, estimates.stderr, kind.links, level, dof)
+    target.check_smooth()
+    values, errors = target.values(estimates.values), target.errors(estimates.values, estimates.cov)
+    with np.errstate(invalid="ignore"):  # Weights of 1/y give no variance to a curve below zero.
+        errors = (errors**2 + noise) ** 0.5 if np.ndim(noise) or noise else errors
+    return _symmetric(values, errors, ["log" if target.positive else "identity"], level, dof)
+
+
+def prediction_ends(
+    kind: Kind, estimates: Estimates, curve: Target, mean: Any, sigma: Any, level: float
+) -> tuple[Any, Any]:
+    """The interval of a new observation, given the curve's `mean` and the noise's relative size."""
+    assert kind.noise is not None
+    if not broadcasts_to(np.shape(sigma), mean.shape):
+        raise ValueError(f"sigma must broadcast to the shape of the band, {mean.shape}")
+    if kind.counts:
+        return _count_ends(mean, curve.errors(estimates.values, estimates.cov), level)
+    scale = kind.variance(estimates.statistics)[..., None]
+    # Errors on the log scale are, to first order, in proportion to the curve.
+    power = kind.noise.y_power + 2 * (kind.noise.errors == "log")
+    return wald_ends(kind, estimates, curve, level, scale * sigma**2 * mean**power)
+
+
+def _count_ends(mean: np.ndarray, error: np.ndarray, level: float) -> tuple[Any, Any]:
+    """A Poisson count about an uncertain mean is close to negative binomial."""
+    mean = np.where(mean < -1e-6, np.nan, np.maximum(mean, 0))
+    with np.errstate(all="ignore"):
+        size = np.where(mean > 0, (mean / error) ** 2, 1)
+        counts = distribution("negative_binomial", mean=mean, size=size)
+    return counts.quantile((1 - level) / 2), counts.quantile((1 + level) / 2)
+
+
+def _symmetric(
     values: Any, stderr: Any, links: Sequence[str], level: float, dof: Any | None
 ) -> tuple[Any, Any]:
     """Lower and upper ends, from Student's t if there are degrees of freedom, else the normal.

@@ -47,3 +47,24 @@ def tally(status: np.ndarray, least: Status = Status.OK) -> dict[Status, int]:
     """How often each status occurs, from the `least` up."""
     counts = np.bincount(np.ravel(status), minlength=len(Status))
     return {kind: int(counts[kind]) for kind in Status if kind >= least and counts[kind]}
+
+
+def failures(status: np.ndarray, advice: Advice) -> str:
+    """A count of the fits that are not ok, by status."""
+    counts = tally(status, Status.UNIDENTIFIED)
+    lines = [f"{kind.name}: {meaning(kind, advice)}" for kind in counts]
+    if np.ndim(status) == 0:
+        return f"1 of 1 fits is not ok. {lines[0]}."
+    total = f"{sum(counts.values()):,} of {np.size(status):,} fits are not ok; see fit.status."
+    return "\n  ".join([total, *map("{:,} {}".format, counts.values(), lines)])
+
+
+def lost_replicates(status: np.ndarray, datasets: int, remedy: str) -> str:
+    """The warning for the datasets, a row each, that have lost enough replicates to bias them."""
+    lost = (status > Status.AT_BOUND).mean(axis=-1)
+    counts = ", ".join(f"{n:,} {k.name}" for k, n in tally(status, Status.UNIDENTIFIED).items())
+    where = f"in {len(lost):,} of {datasets:,} datasets, up to " if datasets > 1 else ""
+    return (
+        f"{where}{lost.max():.1%} of the replicates are not ok ({counts}). They are "
+        f"left out, which biases errors and intervals. Use {remedy}."
+    )

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jaxfit.inference.estimates import Estimates
 from jaxfit.inputs.parameters import Layout
-from jaxfit.report.rounding import rounded, two_digits, with_error
+from jaxfit.report.display import Summary, Verdict
 from jaxfit.report.statuses import Advice, meaning, tally
 from jaxfit.solver.status import Status
 
@@ -16,24 +16,8 @@ _FIGURES = ("rss", "rmse", "r2", "loglik")
 # A batch up to this size is listed. Of a larger one, a few datasets are named for each failure.
 _LISTED, _NAMED = 12, 3
 _COLUMNS, _ROWS = 8, 40
-
-
-class Verdict(NamedTuple):
-    """A status, as it is headed and as it is explained."""
-
-    status: Status
-    head: str
-    words: str
-
-
-class Summary(NamedTuple):
-    """All of it is plain text."""
-
-    head: str
-    verdicts: Sequence[Verdict] = ()
-    table: Sequence[Sequence[str]] = ()
-    """Its first row and its first column are headings."""
-    foot: Sequence[str] = ()
+# Outside these powers of ten, a number is written with an exponent.
+_SMALLEST, _LARGEST = -6, 9
 
 
 def of_fit(
@@ -80,8 +64,8 @@ def of_fit(
 def _estimates(layout: Layout, values: Any, errors: Any, status: int) -> list[list[str]]:
     rows = [["parameter", "estimate" if status <= Status.UNIDENTIFIED else "stopped at", "stderr"]]
     for slot, name in enumerate(layout.names):
-        error = two_digits(errors[slot]) if slot in layout.free else "fixed"
-        rows.append([name, rounded(values[slot], errors[slot]), error])
+        error = _two_digits(errors[slot]) if slot in layout.free else "fixed"
+        rows.append([name, _rounded(values[slot], errors[slot]), error])
     return _shortened(rows)
 
 
@@ -90,7 +74,7 @@ def _listing(
 ) -> list[list[str]]:
     rows = [["dataset", *layout.names, "status"]]
     for row, kind in enumerate(map(Status, status)):
-        cells = list(map(with_error, values[row], errors[row]))
+        cells = list(map(_with_error, values[row], errors[row]))
         cells = cells if kind <= Status.UNIDENTIFIED else ["-"] * len(cells)
         rows.append([label(row), *cells, kind.name])
     return rows
@@ -101,8 +85,8 @@ def _spread(layout: Layout, values: Any, errors: Any) -> list[list[str]]:
     for slot, name in enumerate(layout.names):
         error = _median(errors[:, slot])
         spread = np.quantile(values[:, slot], [0.05, 0.5, 0.95], method="nearest")
-        last = two_digits(error) if slot in layout.free else "fixed"
-        rows.append([name, *(rounded(value, error) for value in spread), last])
+        last = _two_digits(error) if slot in layout.free else "fixed"
+        rows.append([name, *(_rounded(value, error) for value in spread), last])
     return _shortened(rows)
 
 
@@ -123,7 +107,7 @@ def of_bootstrap(
     rows = [["parameter", "estimate", "bias", "stderr"]]
     for slot, name in enumerate(names):
         value, bias, error = (_median(figure[..., slot]) for figure in figures)
-        rows.append([name, rounded(value, error), rounded(bias, error), two_digits(error)])
+        rows.append([name, _rounded(value, error), _rounded(bias, error), _two_digits(error)])
     foot = f"Replicates that are not ok are left out. If they are many, use {remedy}."
     return Summary(
         f"{title}, {n:,} {kind} replicates{each}",
@@ -141,7 +125,7 @@ def of_study(figures: Sequence[Mapping[str, Any]]) -> Summary:
         [
             *(str(row[key]) for key in keys),
             f"{row['truth']:.6g}",
-            *(rounded(row[name], row[f"{error}_mcse"]) for name, error in errors.items()),
+            *(_rounded(row[name], row[f"{error}_mcse"]) for name, error in errors.items()),
             f"{row['n_ok']:,}",
         ]
         for row in figures
@@ -207,3 +191,32 @@ def _counted(counts: Mapping[Status, int]) -> list[Verdict]:
 def _median(array: Any) -> float:
     known = np.asarray(array)[~np.isnan(array)]
     return float(np.median(known)) if known.size else math.nan
+
+
+def _rounded(value: float, error: float) -> str:
+    """A value down to the second digit of its error, or without one to six digits."""
+    if not (0 < error < math.inf and math.isfinite(value)):
+        return f"{value:.6g}"
+    # The exponent is read after rounding, which may carry: 0.0996 is 0.10.
+    last = _exponent(error, 2) - 1
+    if value:
+        last = max(last, _exponent(value, 15) - 14)
+    value = round(float(value), -last) + 0.0
+    first = _exponent(value, 15) if value else last
+    if _SMALLEST <= max(first, last + 1) <= _LARGEST:
+        return f"{value:.{max(-last, 0)}f}"
+    return f"{value:.{first - last}e}" if value else "0"
+
+
+def _two_digits(error: float) -> str:
+    """An error, or a dash where there is none."""
+    return "-" if math.isnan(error) else _rounded(error, error)
+
+
+def _with_error(value: float, error: float) -> str:
+    """Both in one cell."""
+    return _rounded(value, error) + (f" +- {_two_digits(error)}" if error > 0 else "")
+
+
+def _exponent(value: float, digits: int) -> int:
+    return int(f"{value:.{digits - 1}e}".partition("e")[2])

@@ -19,12 +19,15 @@ from jaxfit.inference.bootstrap import (
 )
 from jaxfit.inference.targets import Target
 from jaxfit.inputs.arrays import is_traced, namespace
-from jaxfit.inputs.options import choose
+from jaxfit.inputs.options import choose, require
+from jaxfit.report.display import Summarised, Summary
 from jaxfit.report.frames import Columns, to_dataset, to_frame
-from jaxfit.report.text import lost_replicates
+from jaxfit.report.naming import heading
+from jaxfit.report.statuses import lost_replicates
+from jaxfit.report.subject import Subject
+from jaxfit.report.summaries import of_bootstrap
 from jaxfit.result.base import Estimated
 from jaxfit.result.derived import Derived
-from jaxfit.result.pictures import PicturedBootstrap
 from jaxfit.result.warning import warn
 from jaxfit.solver.status import Status
 
@@ -37,7 +40,7 @@ UNORDERED_BLOCKS = (
 
 @partial(jax.tree_util.register_dataclass, data_fields=["fit", "_found"], meta_fields=["kind"])
 @dataclass(frozen=True, eq=False, repr=False)
-class Bootstrap(Derived, PicturedBootstrap):
+class Bootstrap(Derived, Summarised):
     """Fits to replicates of each dataset. One that is not ok is NaN, and enters no figure."""
 
     fit: Any
@@ -93,6 +96,35 @@ class Bootstrap(Derived, PicturedBootstrap):
         """A Dataset of the same, with `replicate` as its last axis."""
         status, inner = self.status, {"replicate": np.arange(self.n)}
         return to_dataset(self._fit._legend, [*self._columns, ("status", status)], status, inner)
+
+    def plot(
+        self,
+        ax: Any = None,
+        *,
+        parameters: Any = None,
+        level: float = 0.95,
+        method: str | None = None,
+        dataset: Any = None,
+        bins: Any = None,
+    ) -> Any:
+        """Draw each parameter's replicates with its estimate and interval, and return the axes.
+
+        `level` and `method` are those of `confint`. A batch has a row of panels for each dataset,
+        or for those at the index `dataset`.
+        """
+        require("matplotlib", "plot")
+        from jaxfit.report.plots.spread import bootstrap
+
+        return bootstrap(Subject(self.fit), self, ax, parameters, level, method, dataset, bins)
+
+    def _summary(self) -> Summary:
+        if is_traced(self):
+            return Summary(f"Bootstrap({self.fit._kind.title}, traced)")
+        own = jax.tree.map(np.asarray, self) if self.fit._data is None else self
+        fit = own.fit
+        figures = own._flat(fit._usable_values), *own._bias_and_stderr
+        title = heading(fit._legend, fit._kind.title)
+        return of_bootstrap(title, own.kind, fit.names, own.status, figures, own._remedy)
 
     @property
     def _columns(self) -> Columns:

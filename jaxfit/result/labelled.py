@@ -11,8 +11,7 @@ from jaxfit.inputs.arrays import is_traced
 from jaxfit.inputs.legend import Legend
 from jaxfit.inputs.text import printable
 from jaxfit.report.frames import Columns, to_dataset, to_frame
-from jaxfit.report.statuses import CONCERNS
-from jaxfit.report.text import failures
+from jaxfit.report.statuses import CONCERNS, failures
 from jaxfit.result.base import Estimated
 from jaxfit.result.warning import warn
 from jaxfit.solver.status import Status

@@ -5,14 +5,13 @@ from typing import Any
 import jax
 
 from jaxfit.inference.bootstrap import check_count, run_bootstrap
-from jaxfit.inference.default import default_ends
-from jaxfit.inference.intervals import Interval, likelihood_ends, wald_ends
+from jaxfit.inference.intervals import Interval, default_ends
 from jaxfit.inference.keyed import bootstrap_in_trace
-from jaxfit.inference.prediction import prediction_ends
-from jaxfit.inference.profile import profile_ends
+from jaxfit.inference.profile import likelihood_ends, profile_ends
 from jaxfit.inference.replicates import choose_kind, lacks_order
 from jaxfit.inference.source import Source
 from jaxfit.inference.targets import Target
+from jaxfit.inference.wald import prediction_ends, wald_ends
 from jaxfit.inputs.arrays import is_traced, numbers
 from jaxfit.inputs.options import choose
 from jaxfit.inputs.parameters import refuse

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from jaxfit.inputs.options import require
-from jaxfit.report.html import as_html
+from jaxfit.report.display import Summarised, Summary
 from jaxfit.report.summaries import of_study
-from jaxfit.report.text import as_text
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Study:
+class Study(Summarised):
     """The figures of a simulation study."""
 
     _rows: tuple[dict[str, Any], ...]
@@ -37,8 +36,5 @@ class Study:
 
         return study(self._rows, self._level, figures, ax, parameters)
 
-    def __repr__(self) -> str:
-        return as_text(of_study(self._rows))
-
-    def _repr_html_(self) -> str:
-        return as_html(of_study(self._rows))
+    def _summary(self) -> Summary:
+        return of_study(self._rows)

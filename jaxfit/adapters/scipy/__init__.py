@@ -11,8 +11,7 @@ from jaxfit.adapters.scipy.data import read_data
 from jaxfit.adapters.scipy.options import OPEN, Options, read_options
 from jaxfit.adapters.scipy.solve import Outcome, solve
 from jaxfit.inference.concerns import Concern
-from jaxfit.report.statuses import CONCERNS
-from jaxfit.report.text import failures
+from jaxfit.report.statuses import CONCERNS, failures
 from jaxfit.result.warning import warn
 from jaxfit.solver.status import Status
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfit.batch.settings import precision
+from jaxfit.arrays.backend import using_numpy
 from jaxfit.curves.robust import ROBUST, Robust
 from jaxfit.inputs.options import choose
 
@@ -20,7 +20,7 @@ class Loss(NamedTuple):
 
     def at(self, part: str, residuals: np.ndarray) -> np.ndarray:
         """A function of `Robust`, by its name, at some residuals."""
-        with precision(float), np.errstate(over="ignore", invalid="ignore"):
+        with using_numpy():
             return np.asarray(getattr(self.robust, part)(np.square(residuals / self.scale)))
 
 
@@ -50,8 +50,8 @@ def _from_derivatives(function: Callable) -> Robust:
         return found.reshape(3, *z.shape)
 
     def curvature(z: np.ndarray) -> np.ndarray:
-        _, slope, bend = rows(z)
-        return slope + 2 * z * bend
+        _, slope, second = rows(z)
+        return slope + 2 * z * second
 
     parts: list[Any] = [lambda z: rows(z)[0], lambda z: rows(z)[1], curvature]
     return Robust(parts[0], parts[1], parts[2], tuning=1)

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxfit.inputs.arrays import numbers
-from jaxfit.report.text import failures
+from jaxfit.report.statuses import failures
 from jaxfit.result import Fit
 from jaxfit.result.warning import quietly, warn
 
