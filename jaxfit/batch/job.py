@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from functools import lru_cache
 from typing import Any, Protocol
 
-from jaxfit.arrays.backend import xp
+from jaxfit.arrays.backend import using_numpy, xp
+from jaxfit.batch.packing import Packed
 from jaxfit.batch.rows import Rows
-from jaxfit.batch.tiles import Columnwise
+from jaxfit.batch.tiles import Columnwise, as_rows
 from jaxfit.solver import stages
+from jaxfit.solver.driver import first_state
 from jaxfit.solver.objective import Objective, Strategy
-from jaxfit.solver.state import Report, State
+from jaxfit.solver.state import Descent, Report, State
 
 # The work of a stage on one dataset, against a round of Newton's method. Their iterations vary
 # widely between datasets, so their tiles are small for that reason too.
@@ -65,10 +68,30 @@ class Advance(Columnwise):
     keeps_root: bool = False
     """Whether the report has the root of the covariance, which only a derivative needs."""
 
-    def __call__(self, data: Any, state: State) -> tuple[State, Report]:  # type: ignore[override]
+    def __call__(self, *arguments: Any) -> tuple[Packed, Packed]:
+        """From the data and the packed `State`, the next state and the `Report`."""
+        data, state = arguments[0], arguments[1].columns()
         after, report = self.stage(self.spec.objective(data), self.spec.strategy, state)
         after = State(*(xp.asarray(a, b.dtype) for a, b in zip(after, state, strict=True)))
-        return after, report if self.keeps_root else without_root(report)
+        return Packed.of(after), Packed.of(report if self.keeps_root else without_root(report))
+
+
+def first_states(start: Any, strategy: Strategy) -> Packed:
+    """Those of a batch before any stage, with the datasets first, as they are in `start`."""
+    one, library = (
+        _first_state(strategy.descent, start.shape[1], start.dtype),
+        start.__array_namespace__(),
+    )
+    arrays = {name: library.repeat(array, len(start), axis=0) for name, array in one.arrays.items()}
+    # The parameters come first.
+    rest = arrays[start.dtype.name][:, start.shape[1] :]
+    return Packed(one.layout, arrays | {start.dtype.name: library.concat([start, rest], axis=1)})
+
+
+@lru_cache(maxsize=64)
+def _first_state(descent: Descent, size: int, dtype: Any) -> Packed:
+    with using_numpy():
+        return as_rows(Packed.of(first_state(descent, size)), 1)
 
 
 def without_root(report: Report) -> Report:

@@ -3,14 +3,16 @@
 import threading
 from collections.abc import Callable
 
+import jax
 import numpy as np
 
 from jaxfit.batch.host import foreseen_work
-from jaxfit.batch.job import Advance, Job, weight_of
+from jaxfit.batch.job import Advance, Job, first_states, weight_of
+from jaxfit.batch.packing import Packed
 from jaxfit.batch.progress import Progress
 from jaxfit.batch.rows import Rows, Selection
 from jaxfit.batch.runner import run_chunks
-from jaxfit.solver.driver import Marks, first_state, is_finished, solve
+from jaxfit.solver.driver import Marks, is_finished, solve
 from jaxfit.solver.stages import Stage
 from jaxfit.solver.state import Report, State
 
@@ -19,26 +21,28 @@ def solve_on_host(job: Job, progress: Progress) -> tuple[State, Report]:
     """The state and the report of each dataset, when its stages are done."""
     scheduler = _Scheduler(job, progress)
     solve(job.spec.strategy, scheduler)
-    return scheduler.state, scheduler.report
+    return scheduler.state, scheduler.reports[0].rows()
 
 
 class _Scheduler:
     """Gathers the datasets that need a stage, so that one which none needs costs nothing."""
 
     def __init__(self, job: Job, progress: Progress) -> None:
-        start = np.array(job.start.take(slice(0, job.count)), job.start.row_dtype, order="C")
-        self.state = first_state(job.spec.strategy, start, np)
-        self.report: Report = {}
+        start = np.asarray(job.start.take(slice(0, job.count)), job.start.row_dtype)
+        self._states = first_states(start, job.spec.strategy)
+        self.state: State = self._states.rows()
+        self.reports: list[Packed] = []
+        """The one report of the batch, once a stage has given any."""
         self._job, self._progress, self._lock = job, progress, threading.Lock()
         self._foreseen = foreseen_work(job.spec, job.data, job.count * job.row_bytes)
 
     def run(self, stage: Stage, where: Marks) -> None:
-        job, rows = self._job, np.flatnonzero(where(self.state))
+        job, (rows,) = self._job, where(self.state).nonzero()
         if not len(rows):
             return
         run_chunks(
             Advance(stage, job.spec),
-            (job.data, State(*map(Rows, self.state))),
+            (job.data, jax.tree.map(Rows, self._states)),
             self._in_order(rows),
             job.row_bytes,
             self._store,
@@ -48,7 +52,7 @@ class _Scheduler:
         )
 
     def repeat(self, steps: Callable[[], None], where: Marks) -> None:
-        while where(self.state).any():
+        while np.count_nonzero(where(self.state)):
             steps()
 
     def _in_order(self, rows: np.ndarray) -> range | np.ndarray:
@@ -57,15 +61,18 @@ class _Scheduler:
             return range(len(rows))
         return rows[np.argsort(-self.state.iterations[rows], kind="stable")]
 
-    def _store(self, rows: Selection, result: tuple[State, Report]) -> None:
-        state, report = result
-        with self._lock:
-            for name in report.keys() - self.report.keys():
-                shape = (self._job.count, *report[name].shape[1:])
-                self.report[name] = np.empty(shape, report[name].dtype)
-        for whole, part in zip(self.state, state, strict=True):
-            whole[rows] = part
-        for name, part in report.items():
-            self.report[name][rows] = part
+    def _store(self, rows: Selection, result: tuple[Packed, Packed]) -> None:
+        (states, report), count = result, self._job.count
+        pairs = [(self._states, states)]
+        if report.arrays:
+            with self._lock:
+                if not self.reports:
+                    self.reports.append(
+                        jax.tree.map(lambda a: np.empty((count, a.shape[1]), a.dtype), report)
+                    )
+            pairs.append((self.reports[0], report))
+        for whole, part in pairs:
+            for name, array in part.arrays.items():
+                whole.arrays[name][rows] = array
         if self._progress.shown:
-            self._progress.add(int(is_finished(self._job.spec.strategy, state).sum()))
+            self._progress.add(int(is_finished(self._job.spec.strategy, states.rows()).sum()))

@@ -14,16 +14,18 @@ import numpy as np
 from jax import Array, lax
 
 from jaxfit.arrays.changes import is_real, moving
-from jaxfit.batch.job import Advance, Job, Purpose, Spec, weight_of, without_root
+from jaxfit.batch.job import Advance, Job, Purpose, Spec, first_states, weight_of, without_root
+from jaxfit.batch.packing import Packed
 from jaxfit.batch.settings import usual_rules
 from jaxfit.batch.stacked import Stacking, foldable, map_folded, map_tiles, take
 from jaxfit.batch.tiles import Columnwise
-from jaxfit.solver.driver import Marks, first_stage, first_state, solve
+from jaxfit.solver.driver import Marks, first_stage, solve
 from jaxfit.solver.implicit import Optimum, inverse_hessian, tangents
 from jaxfit.solver.stages import Stage
 from jaxfit.solver.state import Report, State
 
 Solved = tuple[State, Report]
+_Packs = tuple[Packed, Packed]
 
 
 @dataclass(unsafe_hash=True)
@@ -65,7 +67,8 @@ def _compiled(batch: _Batch) -> tuple[_Batch, Callable[..., Solved]]:
 def _solve(batch: _Batch, arrays: list[Array]) -> Solved:
     scheduler = _Scheduler(batch, arrays)
     solve(batch.spec.strategy, scheduler)
-    return scheduler.solved
+    states, reports = scheduler.solved
+    return states.rows(), reports.rows()
 
 
 class _Scheduler:
@@ -74,18 +77,18 @@ class _Scheduler:
     def __init__(self, batch: _Batch, arrays: list[Array]) -> None:
         self.batch, self.arrays, count = batch, arrays, batch.stacking.count
         start = batch.stacking.apply(lambda data: data.start, arrays, jnp.arange(count))
-        state = first_state(batch.spec.strategy, start, jnp)
+        state = first_states(start, batch.spec.strategy)
         self._tiles: dict[Stage, Callable] = {}
         first = first_stage(batch.spec.strategy)
         shapes = jax.eval_shape(self._tile(first), state, jnp.zeros(self._size(first), int))[1]
-        report = {k: jnp.zeros((count, *s.shape[1:]), s.dtype) for k, s in shapes.items()}
-        self.solved: Solved = state, report
+        report = jax.tree.map(lambda s: jnp.zeros((count, s.shape[1]), s.dtype), shapes)
+        self.solved: _Packs = state, report
 
     def run(self, stage: Stage, where: Marks) -> None:
-        marked, size = where(self.solved[0]), self._size(stage)
+        marked, size = where(self.solved[0].rows()), self._size(stage)
         waiting, count = jnp.nonzero(marked, size=len(marked))[0], marked.sum()
 
-        def run_tile(index: Array, solved: Solved) -> Solved:
+        def run_tile(index: Array, solved: _Packs) -> _Packs:
             # The last row fills the last tile, and is written again with the same values.
             rows = take(waiting, jnp.minimum(index * size + jnp.arange(size), count - 1))
             state, report = self._tile(stage)(solved[0], rows.astype(int))
@@ -95,28 +98,31 @@ class _Scheduler:
                     part, mode="promise_in_bounds", wrap_negative_indices=False
                 )
 
-            changed = {name: put(solved[1][name], part) for name, part in report.items()}
-            return jax.tree.map(put, solved[0], state), solved[1] | changed
+            reports = jax.tree.map(put, solved[1], report) if report.arrays else solved[1]
+            return jax.tree.map(put, solved[0], state), reports
 
         self.solved = lax.fori_loop(0, -(-count // size), run_tile, self.solved)
 
     def repeat(self, steps: Callable[[], None], where: Marks) -> None:
-        def body(solved: Solved) -> Solved:
+        def body(solved: _Packs) -> _Packs:
             self.solved = solved
             steps()
             return self.solved
 
-        self.solved = lax.while_loop(lambda solved: where(solved[0]).any(), body, self.solved)
+        self.solved = lax.while_loop(
+            lambda solved: where(solved[0].rows()).any(), body, self.solved
+        )
 
     def _size(self, stage: Stage) -> int:
         return self.batch.stacking.tile(self.batch.row_bytes * weight_of(stage))
 
-    def _tile(self, stage: Stage) -> Callable[[State, Array], Solved]:
+    def _tile(self, stage: Stage) -> Callable[[Packed, Array], _Packs]:
         """The stage on some rows. Its uses share one trace."""
 
-        def run(state: State, rows: Array) -> Solved:
+        def run(state: Packed, rows: Array) -> _Packs:
             step = Advance(stage, self.batch.spec, keeps_root=True)
-            return self.batch.stacking.followed_by(state).apply(step, [*self.arrays, *state], rows)
+            arrays = [*self.arrays, *jax.tree.leaves(state)]
+            return self.batch.stacking.followed_by(state).apply(step, arrays, rows)
 
         return self._tiles.setdefault(stage, jax.jit(run))
 

@@ -5,6 +5,7 @@ The same code drives a call on the host and one inside a caller's trace. They di
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -75,21 +76,19 @@ def is_finished(strategy: Strategy, state: State) -> Any:
     return ~(waits | (bool(strategy.search) & _needs_search(strategy, state)))
 
 
-def first_state(strategy: Strategy, start: Any, xp: Any) -> State:
-    """The state before any stage. Like the scheduler's arrays, it has the datasets first."""
-
-    def full(value: Any, dtype: Any) -> Any:
-        return xp.full(len(start), value, dtype)
+def first_state(descent: Descent, size: int) -> State:
+    """The state of a dataset with so many parameters before any stage, but for its start values."""
+    full, unknown = partial(np.full, 1), np.full((size, 1), np.nan)
 
     return State(
-        params=start,
-        origin=xp.full_like(start, np.nan),
-        weak=xp.zeros(start.shape, bool),
+        params=unknown,
+        origin=unknown,
+        weak=np.zeros((size, 1), bool),
         status=full(Status.NOT_CONVERGED.value, np.int8),
         iterations=full(0, np.int32),
-        descent=full(strategy.descent.value, np.int8),
+        descent=full(descent.value, np.int8),
         spent=full(0, np.int32),
-        damping=full(FIRST_DAMPING, start.dtype),
+        damping=full(FIRST_DAMPING, float),
         searched=full(Searched.NO.value, np.int8),
         doubted=full(False, bool),
         tested=full(False, bool),
