@@ -91,7 +91,10 @@ def as_column(array: Array, varies: bool) -> Array:
     if not varies:
         return xp.asarray(array)[..., None]
     turned = array.transpose(*range(1, array.ndim), 0)
-    return np.ascontiguousarray(turned) if on_host() else turned
+    if on_host():
+        return np.ascontiguousarray(turned)
+    # Unless it is flattened, XLA only relabels the axes, and transposes again in every loop.
+    return barrier(turned.ravel()).reshape(turned.shape)
 
 
 def as_rows(results: Any, count: int) -> Any:

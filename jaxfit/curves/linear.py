@@ -19,13 +19,14 @@ from jaxfit.arrays.linalg import (
     rank_tolerance,
     reciprocal,
 )
-from jaxfit.arrays.loops import update
+from jaxfit.arrays.loops import update_few
 from jaxfit.arrays.sums import all_of, cross, maxima, product, sums, total
 from jaxfit.curves.curve import Curve
 from jaxfit.curves.squares import Squares
 from jaxfit.curves.structure import MOVES_VALUES, Structure
 from jaxfit.expressions.elementary import horner
 from jaxfit.expressions.rewrite import whole_exponent
+from jaxfit.inputs.dataset import Dataset
 from jaxfit.solver.local import Level
 from jaxfit.solver.objective import Diagnosis
 from jaxfit.solver.state import Report
@@ -47,7 +48,12 @@ class Linear(Squares):
             return self._solve(self.curve)
         complete = Curve(replace(spec, complete=True), data)
         gaps = self.count < sums([complete.used])[0]
-        return update(gaps, lambda _, own: own._solve(own.curve), self._solve(complete), self)
+
+        def solve_apart(_: Diagnosis, data: Dataset) -> Diagnosis:
+            curve = Curve(spec, data)
+            return Linear(curve)._solve(curve)
+
+        return update_few(gaps, solve_apart, self._solve(complete), data)
 
     def _solve(self, curve: Curve) -> Diagnosis:
         size, powers = len(self.start), polynomial_powers(self.spec.structure)
@@ -59,11 +65,8 @@ class Linear(Squares):
         basis, root, regular = _orthonormalize(stack(list(map(curve.whiten, columns))))
 
         target = barrier(curve.whiten(curve.y - offset))
-        if width(basis) == 1:
-            shares = barrier(product(basis, target[:, None])[:, 0])
-        else:
-            shares = cross(list(basis), [target])[:, 0]
-        residuals = (target - total(shares[:, None] * basis)) * (1 / self.size)
+        shares = cross(list(basis), [target])[:, 0]
+        residuals = (target - sum(map(xp.multiply, shares, basis))) * (1 / self.size)
         level = self.level(sums([residuals**2])[0])
         params, found = apply(root, shares), {}
         if powers:
