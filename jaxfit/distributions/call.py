@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from jaxfit.distributions.checks import COLUMN
-from jaxfit.distributions.description import METHODS
 from jaxfit.distributions.design import Design, learn_designs
 from jaxfit.distributions.domains import LINKS, TRIALS
 from jaxfit.distributions.family import Family
 from jaxfit.distributions.observations import HIGH, LOW, Intervals, Kinds
 from jaxfit.distributions.ranks import POSITIONS
-from jaxfit.distributions.setting import Setting
+from jaxfit.distributions.spec import METHODS, SampleSpec
 from jaxfit.distributions.structure import Part, Structure
 from jaxfit.inputs.arrays import check_mask, namespace
 from jaxfit.inputs.datasets import Datasets, read_together
@@ -153,7 +152,7 @@ def read_position(positions: Any, method: str) -> float:
     return POSITIONS[choose("positions", "cunnane" if positions is None else positions, POSITIONS)]
 
 
-def check_method(setting: Setting) -> None:
+def check_method(setting: SampleSpec) -> None:
     """Refuse a method that has no meaning for this family or these observations."""
     method, kinds, family = (
         choose("method", setting.method, METHODS),

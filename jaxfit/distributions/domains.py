@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
-from jax.scipy.special import ndtr, ndtri
 
+from jaxfit.arrays.backend import Array, xp
 from jaxfit.inputs.arrays import namespace
 from jaxfit.special.inverse import inside
+from jaxfit.special.normal import ndtr, ndtri
 from jaxfit.special.series import expit, expm1, log1p
 
 INF = math.inf
@@ -68,11 +68,11 @@ LINKS = {
     link.name: link
     for link in (
         Link("identity", lambda value: value, lambda eta: eta),
-        Link("log", jnp.log, jnp.exp),
+        Link("log", lambda value: xp.log(value), lambda eta: xp.exp(eta)),
         Link("inverse", lambda value: 1 / value, lambda eta: 1 / eta),
-        Link("logit", lambda p: jnp.log(p) - log1p(-p), expit),
+        Link("logit", lambda p: xp.log(p) - log1p(-p), expit),
         Link("probit", ndtri, ndtr),
-        Link("cloglog", lambda p: jnp.log(-log1p(-p)), lambda eta: -expm1(-jnp.exp(eta))),
+        Link("cloglog", lambda p: xp.log(-log1p(-p)), lambda eta: -expm1(-xp.exp(eta))),
     )
 }
 

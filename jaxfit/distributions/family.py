@@ -7,9 +7,11 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxfit.batch.runner import per_dataset
 from jaxfit.distributions.domains import DOMAINS, SUPPORTS, TRIALS, Domain, Support
 from jaxfit.distributions.sample import Sample
 from jaxfit.distributions.threshold import Threshold
@@ -67,7 +69,7 @@ class Family:
     lmoments: Callable[..., Sequence[Any]] | None = None
     """Gives as many of l1, l2, t3 and t4 as determine the parameters."""
     exact: Callable[[Sample], Exact] | None = None
-    """The maximum for a sample with no censoring or truncation. Built-in ones use `sample.xp`."""
+    """The maximum for a sample with no censoring or truncation."""
     symmetric: bool = False
     """Whether the first parameter is a centre of symmetry, so that odd moments add nothing."""
     dispersion: Mapping[str, float] | None = None
@@ -163,6 +165,12 @@ class Family:
         """The parameter that is a number of trials, and is never estimated."""
         return next((n for n, d in zip(self.names, self.domains, strict=True) if d == TRIALS), None)
 
+    def of_samples(self, name: str, sample: Sample) -> Any:
+        """The result of `guess`, or of another function of a sample, for a batch of samples."""
+        if self.builtin:
+            return getattr(self, name)(sample)
+        return per_dataset(_OfSample(self, name), sample, size=len(sample.values))
+
     def log_density(self, x: Array, *params: Array) -> Array:
         """`logpdf` at any x."""
         found = self.logpdf(self.values.safe(x), *params)
@@ -187,3 +195,12 @@ class Family:
             log_complement(upper) if lower is None else lower,
             log_complement(lower) if upper is None else upper,
         )
+
+
+@dataclass(frozen=True)
+class _OfSample:
+    family: Family
+    name: str
+
+    def __call__(self, sample: Sample) -> Any:
+        return jax.tree.map(jnp.asarray, getattr(self.family, self.name)(sample))

@@ -15,7 +15,7 @@ from jaxfit.distributions.coordinates import Linking
 from jaxfit.distributions.design import Design
 from jaxfit.distributions.distribution import Distribution
 from jaxfit.distributions.observations import Observed, Points, observe
-from jaxfit.distributions.setting import Setting
+from jaxfit.distributions.spec import SampleSpec
 from jaxfit.distributions.structure import Part, Structure
 from jaxfit.distributions.terms import Term
 from jaxfit.expressions.program import Program, Traced
@@ -31,7 +31,7 @@ from jaxfit.special.normal import Tails
 class FittedSample:
     """A family as it was fitted."""
 
-    setting: Setting
+    setting: SampleSpec
     designs: tuple[Design, ...]
 
     @property
@@ -158,7 +158,7 @@ class View(NamedTuple):
     natives: list[Array]
 
     @classmethod
-    def of(cls, setting: Setting, points: Points, values: Array) -> "View":
+    def of(cls, setting: SampleSpec, points: Points, values: Array) -> "View":
         used, family = present(points), setting.structure.family
         weights = jnp.where(used, points.get("weights", 1), 0).astype(values.dtype)
         points = setting.flatten(filled(points, used))

@@ -1,249 +1,293 @@
-"""A fit to a sample: its start, its search, its verdict and its report."""
+"""The objective of a fit to samples, censored, truncated and regressed as they may be."""
 
-from builtins import object as anyone  # PORT
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-from jaxfit.arrays.backend import epsilon
-from jaxfit.arrays.linalg import norm
-from jaxfit.arrays.sums import sums
-from jaxfit.distributions.coordinates import Linked, Warped
+from jaxfit.arrays.backend import Array, epsilon, finfo, xp
+from jaxfit.arrays.blocks import sum_blocks
+from jaxfit.arrays.columns import join, shared, stack
+from jaxfit.arrays.linalg import transpose
+from jaxfit.arrays.sums import cross, maxima, product, sums, symmetric
+from jaxfit.batch.job import Purpose
+from jaxfit.distributions.coordinates import Linked, Linking, Warped, Warping
+from jaxfit.distributions.family import Family
+from jaxfit.distributions.jets import jet_of
+from jaxfit.distributions.observations import Observed, observe
+from jaxfit.distributions.problem import LikelihoodObjective
 from jaxfit.distributions.sample import Sample
-from jaxfit.distributions.search import best_candidate, scan_tilts
-from jaxfit.distributions.setting import Setting
-from jaxfit.distributions.summing import SampleSum
+from jaxfit.distributions.terms import Term
+from jaxfit.expressions.jet import Jet, orders
 from jaxfit.inputs.dataset import Dataset
-from jaxfit.solver.diagnosis import certify
-from jaxfit.solver.local import Factored, Level, Quadratic, clip
-from jaxfit.solver.newton import minimize
-from jaxfit.solver.objective import Diagnosis
-from jaxfit.solver.status import Status
+from jaxfit.solver.local import Factored, Level, Quadratic
+from jaxfit.solver.state import Report
 
-_FEW_VALUES, _RIVAL_ITERATIONS = 12, 40
-# About what a censored value tells of a shape, against an exact one.
-_CENSORED_WORTH = 0.25
+if TYPE_CHECKING:
+    from jaxfit.distributions.spec import SampleSpec
+
+# Up to here each second derivative is its own array. Beyond, matrix products are quicker.
+_FEW_COEFFICIENTS = 7
+# The blur that lets a profile pass over the corners of a likelihood.
+_PROFILE_BLUR = 1e-4
 
 
-class SampleProblem(SampleSum):
-    """A `SampleSum`, with what its family knows of where to start and of what can go wrong."""
+def least_blur() -> float:
+    """The smoothing that is left in an optimum at a corner or at a wall."""
+    return 1e-8 if finfo().bits == 64 else 1e-3
 
-    def __init__(self, setting: Setting, data: Dataset) -> None:
-        super().__init__(setting, data)
-        self._ridge = None
-        plain = setting.unconstrained and setting.method == "mle" and not setting.kinds.truncated
-        if self.family.ridge and plain:
-            exact = (self.observed.lower == self.observed.upper).all()
-            self._ridge = exact & self.family.ridge(self.sample)
 
-    def guess(self) -> Array:
-        if not self.setting.started:
-            return self._own_start()
-        given = ~jnp.isnan(self.start)
-        start = self.enter(self.start)
+@dataclass(frozen=True)
+class _Summand:
+    """A `Term` in the variables. Smoothing adds a logarithmic barrier at each of the walls."""
 
-        def completed() -> Array:
-            own = self._own_start()
-            if isinstance(self.coordinates, Linked):
-                return jnp.where(given, start, own)
-            mixed = self.enter(jnp.where(given, self.start, self.leave(own)))
-            # A start may leave some observation outside the support.
-            return jnp.where(jnp.isnan(mixed).any(), own, mixed)
+    term: Term
+    natives: Linking | Warping
 
-        return lax.cond(anyone(jnp.isnan(start).any()), completed, lambda: start)
+    def __call__(self, inputs: Sequence[Array], variables: Sequence[Array]) -> Array:
+        seen, target = Observed(*inputs[:4]), inputs[4]
+        value = self.term(seen, target, *self.natives(inputs[5:], variables))
+        if self.term.scale == "smoothed":
+            for clearance in self.natives.clearances(variables):
+                value += target * jnp.log(clearance)
+        return value
 
-    def _own_start(self) -> Array:
-        coordinates = self.coordinates
-        if isinstance(coordinates, Warped):
-            # Values that are heaped at a limit would suggest a shape that is not there.
-            return coordinates.warp.start(coordinates.sample, not self.setting.kinds.censored)
-        start = coordinates.start(self._family_guess())
-        # A sample without spread or without events suggests nothing, yet with bounds or fixed
-        # values it may have an optimum.
-        start = clip(jnp.where(jnp.isfinite(start), start, 1), self.box)
-        return start if self.family.guess else best_candidate(self.terms, coordinates, start)[0]
 
-    def _family_guess(self) -> list[Array]:
-        values = (
-            self.family.guess(self.sample) if self.family.guess else [0.5] * len(self.family.names)
-        )
-        return [jnp.asarray(value, self.weights.dtype) for value in values]
+@dataclass(frozen=True)
+class _SupportEnd:
+    family: Family
+    natives: Linking | Warping
+
+    def __call__(self, inputs: Sequence[Array], variables: Sequence[Array]) -> Array:
+        family, natives = self.family, self.natives(inputs, variables)
+        if family.threshold is None:
+            return natives[family.names.index(family.edge)]
+        loc, scale, xi = family.threshold.standard(*natives)
+        return loc - scale / xi
+
+
+class SampleLikelihood(LikelihoodObjective):
+    """A sum of `Term`s.
+
+    Their derivatives are taken in the family's few parameters, and spread over the coefficients.
+    """
+
+    checks_fixed = True
+    coordinates: Linked | Warped
+    ridge: Any = None
+    """Whether a whole curve of parameters is known to be the maximum."""
+
+    def __init__(self, spec: "SampleSpec", data: Dataset, purpose: Purpose = Purpose.FIT) -> None:
+        self.spec, self.safely = spec, purpose == Purpose.DERIVATIVE
+        family, natives = spec.structure.family, spec.coordinates
+        rules = partial(spec.rules, fixed=data.fixed)
+        points, status = self.survey(data, rules, len(spec.layout.free), True)
+        points = spec.flatten(points)
+        self.observed = observe(points, family.values)
+        self.trials = points.get("trials", spec.held(data.fixed).get(family.trials or ""))
+        self.status = self.checked(status, data)
+
+        term, seen, target, self.term_weights = self.summands()
+        if isinstance(natives, Warping):
+            self.coordinates = Warped(natives, seen, bool(family.log10_of), self.safely)
+        else:
+            snug = purpose != Purpose.PROFILE and not family.threshold
+            self.coordinates = Linked(natives, data, points, seen, snug)
+        self.box = self.coordinates.box()
+        # Under truncation a parameter can cease to matter, as a location does far from the window.
+        self.regular = not (spec.structure.regressed or spec.kinds.truncated)
+        if purpose != Purpose.FIT and (spec.has_corners or natives.walls):
+            term = Term(family, spec.kinds, "smoothed")
+            target = shared(_PROFILE_BLUR if spec.has_corners else least_blur())
+        self.jet = self._bind(term, seen, target)
+
+        if family.ridge and spec.unconstrained and spec.method == "mle":
+            complete = (seen.lower == seen.upper).all(0) & (not spec.kinds.truncated)
+            self.ridge = complete & family.of_samples("ridge", self.sample)
+
+    @property
+    def family(self) -> Family:
+        return self.spec.structure.family
+
+    @property
+    def sample(self) -> Sample:
+        """One typical value for each observation."""
+        (lower, upper), weights, support = self.observed[:2], self.weights, self.family.values
+        if not self.spec.kinds.censored:
+            return Sample(lower, weights, weights, self.count, self.trials)
+        middle = xp.where(xp.isinf(upper), lower, lower / 2 + upper / 2)
+        middle = xp.where(xp.isinf(lower), upper, middle)
+        # A limit at the end of the support tells nothing.
+        telling = support.contains(xp.ceil(middle) if support.discrete else middle)
+        (largest,) = maxima([xp.where(telling, middle, -xp.inf)])
+        values, weights = xp.where(telling, middle, largest), weights * telling
+        events = xp.where(upper < xp.inf, weights, 0)
+        return Sample(values, weights, events, sums([weights])[0], self.trials)
+
+    def checked(self, status: Array, data: Dataset) -> Array:
+        """The status, with what the method knows to have no answer."""
+        return self.spec.known_failures(status, data.fixed, *self.observed[:2])
+
+    def summands(self) -> tuple[Term, Observed, Array, Array]:
+        """What is summed, over which observations, with what targets and weights."""
+        term = Term(self.family, self.spec.kinds, one_limit=self.spec.one_limit)
+        (lower, upper), target = self.observed[:2], shared(0.0)
+        if term.one_limit:
+            limits = upper if self.spec.kinds.left else lower
+            (target,) = maxima([xp.where(lower < upper, limits, -xp.inf)])
+        return term, self.observed, target, self.weights
+
+    def blurred(self, amount: Array) -> Self:
+        """The likelihood with its corners rounded, and with a barrier at its walls."""
+        term = Term(self.family, self.spec.kinds, "smoothed")
+        return self.replace(jet=self._bind(term, self.observed, amount))
+
+    def _bind(self, term: Term, seen: Observed, target: Array) -> Jet:
+        natives, inputs = self.spec.coordinates, [*seen, target, *self.coordinates.inputs]
+        return jet_of(_Summand(term, natives), inputs, natives.variables, self.safely)
+
+    def pointwise(self, params: Array, degree: int = 2) -> list[Array]:
+        """Each observation's `Term` and its derivatives in the variables, as `orders` has them."""
+        variables = self.coordinates.variables(params)
+        return self.jet.derivatives(variables, orders(range(len(variables)), degree))
+
+    def terms(self, params: Sequence[Array] | Array) -> Array:
+        return -self.term_weights * self.jet.values(self.coordinates.variables(params))
+
+    @property
+    def _divisible_length(self) -> int:
+        return 0 if self.safely else len(self.term_weights)
+
+    def value(self, params: Array) -> Array:
+        return sum_blocks(LikelihoodObjective.value, self, self._divisible_length, params)
+
+    def gradient(self, params: Array, held: Array) -> Array:
+        slopes = [-self.term_weights * slope for slope in self.pointwise(params, 1)[1:]]
+        return stack(sums([_along(slopes[k], column) for k, column in self.coordinates.columns]))
+
+    def derivatives(self, params: Array) -> tuple[Level, Array, Array]:
+        def add(part: SampleLikelihood, params: Array) -> tuple[Array, ...]:
+            return part.spread(part.pointwise(params))
+
+        value, size, gradient, hessian = sum_blocks(add, self, self._divisible_length, params)
+        return self.level(value, size), gradient, hessian
+
+    def spread(self, found: Sequence[Array]) -> tuple[Array, Array, Array, Array]:
+        """The sums of the `pointwise` terms and of their sizes, the gradient and the Hessian."""
+        columns, weights = self.coordinates.columns, -self.term_weights
+        terms, slopes, second = weights * found[0], found[1:], partial(self._second, found)
+        weighted = [(k, _along(weights, column)) for k, column in columns]
+        scores = [one * slopes[k] for k, one in weighted]
+        if len(columns) <= _FEW_COEFFICIENTS:
+            seconds = [
+                _along(one * second(k, m), other)
+                for index, (k, one) in enumerate(weighted)
+                for m, other in columns[: index + 1]
+            ]
+            value, size, *totals = sums([terms, abs(terms), *scores, *seconds])
+            return value, size, stack(totals[: len(columns)]), symmetric(totals[len(columns) :])
+        blocks = [
+            cross(
+                [one for m, one in weighted if m == k],
+                [_along(second(k, m), other) for m, other in columns],
+            )
+            for k in range(self.spec.coordinates.variables)
+        ]
+        return *sums([terms, abs(terms)]), sums([transpose(stack(scores))])[0], join(blocks)
+
+    def _second(self, found: Sequence[Array], one: int, other: int) -> Array:
+        low, high = sorted((one, other))
+        return found[1 + self.spec.coordinates.variables + high * (high + 1) // 2 + low]
+
+    def in_basis(self, params: Array, basis: Array) -> tuple[Level, Array, Array, Array]:
+        def add(part: SampleLikelihood, params: Array, basis: Array) -> list[Array]:
+            found, weights, moves = part.pointwise(params), -part.term_weights, part._moves(basis)
+
+            def along_moves(changes: Sequence[Array]) -> Array:
+                return sum(move * (weights * c) for move, c in zip(moves, changes, strict=False))
+
+            slopes, variables = transpose(along_moves(found[1:])), range(len(moves))
+            bent = [along_moves([part._second(found, k, m) for m in variables]) for k in variables]
+            hessian = sum(
+                product(move, transpose(change))
+                if move.shape[1] > 1
+                else move * sums([transpose(change)])[0]
+                for move, change in zip(moves, bent, strict=True)
+            )
+            terms = weights * found[0]
+            return [*sums([terms, abs(terms), slopes, slopes * slopes]), hessian]
+
+        found = sum_blocks(add, self, self._divisible_length, params, basis)
+        value, size, slope, scatter, hessian = found
+        return self.level(value, size), slope, hessian, scatter
+
+    def _moves(self, basis: Array) -> list[Array]:
+        """For each variable, its change along each column of a basis, at each point."""
+        owners, columns = zip(*self.coordinates.columns, strict=True)
+        moves = []
+        for k in range(self.spec.coordinates.variables):
+            (own,) = np.nonzero(np.equal(owners, k))
+            design = stack([shared([1.0]) if columns[i] is None else columns[i] for i in own])
+            moves.append(product(transpose(basis[own]), design))
+        return moves
 
     def expand(self, params: Array, scale: Array | None, free: Any = None) -> Quadratic:
         local = super().expand(params, scale, free)
-        if self.coordinates.reciprocals.any():
-            local = self._leaning_to_limit(local, params)
-        return local if self._ridge is None else local._replace(convex=local.convex & ~self._ridge)
-
-    def _leaning_to_limit(self, local: Quadratic, params: Array) -> Quadratic:
-        """Give a tie to the infinite value, as for counts whose variance is exactly their mean.
-
-        The slope there is zero, and its rounding would choose between a bound and a size of 1e16.
-        """
-        eps, error = epsilon(), jnp.sqrt(local.level.dispersion)
-        near = self.coordinates.reciprocals & (params * local.norms < eps**0.25 * error)
-        lean = jnp.where(near & local.convex, eps**0.5 * error * local.norms, 0)
-        return local._replace(gradient=local.gradient + lean)
-
-    def on_limit(self, params: Array) -> Any:
-        # The last step is taken after the verdict, and may be the one that reaches infinity.
-        reciprocals = self.coordinates.reciprocals
-        return reciprocals & (params == 0) if reciprocals.any() else False
+        if (reciprocals := self.spec.coordinates.marks("inverse")).any():
+            # A tie goes to the infinite value, as for counts whose variance is exactly their mean.
+            # The slope there is zero, and its rounding would choose between a bound and 1e16.
+            eps, error = epsilon(), xp.sqrt(local.level.dispersion)
+            near = reciprocals & (params * local.norms < eps**0.25 * error)
+            lean = xp.where(near & local.convex, eps**0.5 * error * local.norms, 0)
+            local = local._replace(gradient=local.gradient + lean)
+        return local if self.ridge is None else local._replace(convex=local.convex & ~self.ridge)
 
     def factor(self, params: Array, scale: Array | None) -> Factored:
         local = super().factor(params, scale)
-        if self._ridge is None:
+        if self.ridge is None:
             return local
-        # Beside a bent ridge the curvature is slight, but never so slight as to prove it one.
-        columns, residual = (jnp.where(self._ridge, 0, a) for a in (local.columns, local.residual))
-        return local._replace(columns=columns, residual=residual, convex=local.convex | self._ridge)
-
-    def search(self, params: Array, hold: Array) -> tuple[Array, Array, Array]:
-        if isinstance(self.coordinates, Warped):
-            but_tilt = np.arange(len(params)) < len(params) - 1
-            expand, censored = partial(self.expand, free=but_tilt), self.setting.kinds.censored
-            kinks = self.coordinates.tilts_at(jnp.hstack(self.seen[:2])) if censored else None
-            point, found = scan_tilts(expand, self.coordinates, params, kinks)
-            if censored:
-                point, found = self._better_maximum(params, point, found)
-            return point, point, found
-        point, value = best_candidate(self.terms, self.coordinates, self._own_start())
-        if self._has_extremes:
-            ends = lax.map(
-                lambda start: minimize(self.expand, start, self.box, _RIVAL_ITERATIONS),
-                self._extremes(),
-            )
-            values = jnp.where(ends.converged, ends.local.level.value, jnp.inf)
-            point = jnp.where(values.min() < value, ends.params[values.argmin()], point)
-            value = jnp.minimum(values.min(), value)
-        return point, point, ~(self.terms(params).sum() <= value + 1e-9)
-
-    def _better_maximum(self, own: Array, rival: Array, found: Array) -> tuple[Array, Array]:
-        """The walk only interpolates, and may step over a maximum, so finish both and compare."""
-
-        def finish(start: Array) -> tuple[Array, Array]:
-            diagnosis = certify(self, minimize(self.expand, start, self.box, _RIVAL_ITERATIONS))
-            sound = (diagnosis.status == Status.OK) & ~self.endless(diagnosis)
-            return diagnosis.params, jnp.where(sound, diagnosis.level.value, jnp.inf)
-
-        ends, values = lax.map(finish, jnp.stack([own, rival]))
-        stays = (values[0] < values[1]) & ~self._singular(ends[0])
-        return jnp.where(stays, ends[0], rival), stays | found
-
-    def _singular(self, params: Array) -> Array:
-        """Whether the density is infinite at the moving end."""
-        assert isinstance(self.coordinates, Warped)
-        return self.coordinates.warp.threshold.is_singular(params[-1] * jnp.exp(params[-2]))
-
-    def endless(self, diagnosis: Diagnosis) -> Any:
-        lost = self.coordinates.endless(diagnosis.params)
-        unheld = (self.box is None or self.setting.kinds.truncated) and not self.penalty
-        if unheld and self.term.scale == "likelihood":
-            # Probabilities that are all but one can only be approached, without end.
-            inexact = self.family.values.discrete or (self.seen.lower < self.seen.upper).all()
-            lost |= inexact & (diagnosis.level.value < 1e-4) & (diagnosis.status != Status.AT_BOUND)
-        # A logarithm that is uncertain by thousands has slid onto a plateau on its way to infinity.
-        errors = jnp.where(
-            self.coordinates.logarithms & diagnosis.determined, norm(diagnosis.root), 0
-        )
-        level = (errors * jnp.sqrt(diagnosis.level.dispersion) > 1e4).any()
-        return jnp.where(diagnosis.status == Status.OK, level, lost)
+        # Beside a curved ridge the curvature is slight, but never so slight as to prove it one.
+        columns, residual = (xp.where(self.ridge, 0, a) for a in (local.columns, local.residual))
+        return local._replace(columns=columns, residual=residual, convex=local.convex | self.ridge)
 
     def unbounded(self, params: Array) -> Any:
-        lost = self.coordinates.endless(params)
+        lost = self.coordinates.touches(params, self.observed)
         if isinstance(self.coordinates, Warped):
-            xi, (top, bottom) = params[-1] * jnp.exp(params[-2]), self.coordinates.exact
-            lost |= self._singular(params) & jnp.where(xi < 0, top, bottom)
+            return lost | self.coordinates.is_drawn_in(params)
         return lost
 
-    def support_end(self, params: Array) -> tuple[Array, Array]:
-        family, natives = self.family, self.coordinates.natives(params)
-        if family.threshold:
-            # The density goes as the power 1 / |xi| - 1 of the distance from the end.
-            loc, scale, xi = map(jnp.mean, family.threshold.standard(*natives))
-            abrupt = jnp.stack([sign * xi for sign in family.threshold.singular]).max()
-            return loc - scale / xi, jnp.square(jnp.clip(abrupt, 0, 1))
-        if family.edge:
-            edge = jnp.mean(natives[family.names.index(family.edge)])
-            return edge, jnp.ones_like(edge)
-        return super().support_end(params)
+    def support_end(self, params: Array) -> tuple[Array, Array, Array]:
+        family, coordinates, sample = self.family, self.coordinates, self.sample
+        if not (family.threshold or family.edge):
+            return super().support_end(params)
+        variables = coordinates.variables(params)
+        function = _SupportEnd(family, self.spec.coordinates)
+        jet = jet_of(function, coordinates.inputs, len(variables), self.safely)
+        end, *slopes = jet.derivatives(variables, orders(range(len(variables)), 1))
+        end, *gradient = sample.means(end, *(_along(slopes[k], c) for k, c in coordinates.columns))
+        if not family.threshold:
+            return end, stack(gradient), xp.ones_like(end)
+        # The density goes as the power 1 / |xi| - 1 of the distance from the end.
+        xi = sample.mean(family.threshold.standard(*coordinates.natives(params))[2])
+        abrupt = stack([sign * xi for sign in family.threshold.singular]).max(0)
+        return end, stack(gradient), xp.square(xp.clip(abrupt, 0, 1))
 
-    def drifts(self, before: Array, after: Array) -> Any:
-        """Whether a predictor has gone far along a log or logit scale for next to no gain."""
-        coordinates = self.coordinates
-        if self.regular or self.penalty or isinstance(coordinates, Warped):
-            return False
-        links = map(coordinates.spec.link, coordinates.moving)
-        pairs = zip(links, *map(coordinates.variables, (before, after)), strict=True)
-        scaled = ("log", "logit", "probit", "cloglog")
-        moves = [jnp.abs(a - b) for link, a, b in pairs if link and link.name in scaled]
-        if not moves:
-            return False
-        far = jnp.stack([move.max() for move in moves]).max() > 8
-        (gain,) = sums([self.terms(before) - self.terms(after)])
-        return far & (gain < 0.05)
+    def loglik(self, params: Array) -> Array:
+        """The log-likelihood, whatever the objective is."""
+        jet = self._bind(Term(self.family, self.spec.kinds), self.observed, shared(0.0))
+        values = jet.values(self.coordinates.variables(params))
+        return sums([xp.where(self.used, self.weights * values, 0)])[0]
 
-    def doubts(self, params: Array) -> Array:
-        if isinstance(self.coordinates, Warped):
-            # A maximum with an infinite density beside it may well have a rival.
-            return self._singular(params) | self._scantily_censored()
-        if self.setting.method == "cdf":
-            # An outlier's pull is bounded, so one that has led the start astray leaves a minimum.
-            return sums([self.terms(params)])[0] > 0.1
-        if self._has_extremes:
-            # From a lone maximum, the objective rises faster than this on the way to either.
-            starts = self._extremes()
-            here, *there = sums([self.terms(point) for point in (params, *starts)])
-            near = jnp.stack(there) - here < 1.5 * (starts[:, -1] - params[-1]) ** 2 - 1e-9
-            # Those starts take limits for values, so they say little if few values are known.
-            known = self._closed().size
-            return near.any() | (known < jnp.minimum(self.sample.size, _FEW_VALUES))
-        held = self.setting.layout.fixed or self.setting.bounded
-        return jnp.bool_(bool(self.family.rivals and held and not self.setting.started))
+    def covariance_root(self, params: Array, level: Level, root: Array, penalty: Any = 0) -> Array:
+        return root if self.spec.method == "mle" else xp.full_like(root, xp.nan)
 
-    def _scantily_censored(self) -> Any:
-        """Whether so little is known that each limit which the end passes can leave a maximum."""
-        if not self.setting.kinds.censored or self.setting.started:
-            return False
-        exact = self.observed.lower == self.observed.upper
-        (worth,) = sums([self.sample.weights * jnp.where(exact, 1, _CENSORED_WORTH)])
-        return worth < _FEW_VALUES
+    def statistics(self, params: Array, level: Level) -> Report:
+        loglik = -level.value if self.spec.method == "mle" else self.loglik(params)
+        return {"objective": level.value, "loglik": loglik, "n_obs": self.count}
 
-    @property
-    def _has_extremes(self) -> bool:
-        return bool(
-            self.family.extremes and self.setting.unconstrained and not self.setting.started
-        )
 
-    def _extremes(self) -> Array:
-        assert self.family.extremes is not None
-        assert isinstance(self.coordinates, Linked)
-        fits = [*self.family.extremes(self.sample)]
-        if self.setting.kinds.censored:
-            fits.append(self.family.extremes(self._closed())[-1])
-        return jnp.stack(list(map(self.coordinates.start, fits)))
-
-    def _closed(self) -> Sample:
-        """The sample without the values that have an open end."""
-        weights = self.sample.weights * jnp.isfinite(self.observed.upper - self.observed.lower)
-        return self.sample._replace(weights=weights, size=sums([weights])[0])
-
-    def reported(self, determined: Array) -> Array:
-        return determined & determined.all() if isinstance(self.coordinates, Warped) else determined
-
-    def covariance_root(self, params: Array, level: Level, root: Array) -> Array:
-        if self.setting.method != "mle":
-            return jnp.full_like(root, jnp.nan)
-        return self.coordinates.leave_root(params, root)
-
-    def statistics(self, params: Array, level: Level) -> dict[str, Array]:
-        loglik = -level.value if self.setting.method == "mle" else self.loglik(params)
-        return {
-            "params": self.leave(params),
-            "objective": level.value,
-            "loglik": loglik,
-            "n_obs": self.count,
-        }
+def _along(values: Array, column: Array | None) -> Array:
+    return values if column is None else values * column

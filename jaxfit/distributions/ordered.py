@@ -1,10 +1,12 @@
-"""Sorting a sample, and its distribution as far as right censoring lets it be seen."""
+"""Sorting samples, and their distribution as far as right censoring lets it be seen."""
 
-from builtins import object as anyone  # PORT
 from functools import partial
 
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import lax
+
+from jaxfit.arrays.backend import Array, on_host, xp
+from jaxfit.arrays.loops import branch
 
 
 def ordered(values: Array, weights: Array, *others: Array, ties: bool = False) -> list[Array]:
@@ -12,16 +14,20 @@ def ordered(values: Array, weights: Array, *others: Array, ties: bool = False) -
 
     With `ties`, equal values are in the order of the first of the others.
     """
-    key = jnp.where(weights > 0, values, jnp.inf)
-    level = (key[:-1] == key[1:]) & (others[0][:-1] <= others[0][1:] if ties else True)
+    arrays = tuple(xp.broadcast_arrays(xp.where(weights > 0, values, xp.inf), *others, weights))
+    key, second = arrays[:2]
+    level = (key[:-1] == key[1:]) & (second[:-1] <= second[1:] if ties else True)
     # XLA's sort is slow even for what is in order already.
-    key, *others_, weights = lax.cond(
-        anyone(~((key[:-1] < key[1:]) | level).all()),
-        partial(lax.sort, num_keys=1 + ties),
-        tuple,
-        (key, *others, weights),
-    )
-    return [key, weights, *others_]
+    in_order = ((key[:-1] < key[1:]) | level).all()
+    key, *rest, weights = branch(in_order, lambda: arrays, partial(_sort, arrays, 1 + ties))
+    return [key, weights, *rest]
+
+
+def _sort(arrays: tuple[Array, ...], keys: int) -> tuple[Array, ...]:
+    if not on_host():
+        return tuple(lax.sort(arrays, 0, num_keys=keys))
+    order = np.lexsort(arrays[:keys][::-1], 0)
+    return tuple(np.take_along_axis(array, order, 0) for array in arrays)
 
 
 def product_limit(
@@ -31,6 +37,6 @@ def product_limit(
 
     `extra` observations are at risk throughout, and `late` ones have not yet entered.
     """
-    at_risk = lax.cumsum(weights, reverse=True) + extra - late
-    hazard = jnp.where(events > 0, jnp.minimum(events / at_risk, 1), 0)
-    return lax.cumsum(jnp.log1p(-hazard))
+    at_risk = xp.cumsum(weights[::-1], 0)[::-1] + extra - late
+    hazard = xp.where(events > 0, xp.minimum(events / at_risk, 1), 0)
+    return xp.cumsum(xp.log1p(-hazard), 0)

@@ -1,15 +1,20 @@
 """Methods that work on the ordered sample: spacings, and least squares on a probability plot."""
 
-import jax.numpy as jnp
-from jax import Array, lax
-from jax.scipy.special import ndtri
+import numpy as np
+from jax import lax
 
+from jaxfit.arrays.backend import Array, on_host, stop_gradient, xp
+from jaxfit.arrays.columns import join, shared
+from jaxfit.arrays.loops import for_each
 from jaxfit.arrays.sums import FOLD, maxima, sums
-from jaxfit.distributions.likelihood import SampleProblem
+from jaxfit.distributions.likelihood import SampleLikelihood
 from jaxfit.distributions.observations import Observed
 from jaxfit.distributions.ordered import ordered, product_limit
 from jaxfit.distributions.terms import Term
 from jaxfit.solver.local import Level
+from jaxfit.solver.state import Report
+from jaxfit.solver.status import Status
+from jaxfit.special.normal import ndtri
 
 POSITIONS = {
     "cunnane": 0.4,
@@ -22,38 +27,38 @@ POSITIONS = {
 """The a of the plotting position (i - a) / (n + 1 - 2a)."""
 
 
-class Spacings(SampleProblem):
+class Spacings(SampleLikelihood):
     """The maximum product of spacings: each exact value stands for the interval down to the next.
 
     Tied values share one spacing, so the objective stays bounded. Censored values keep their own
     probabilities.
     """
 
-    def objective(self) -> tuple[Term, Observed, Array, Array]:
+    def summands(self) -> tuple[Term, Observed, Array, Array]:
         seen, support = self.observed, self.family.values
         exact = seen.lower == seen.upper
         key, weights, lower, upper = ordered(
-            jnp.where(exact, seen.lower, jnp.inf), self.weights, *seen[:2]
+            xp.where(exact, seen.lower, xp.inf), self.weights, *seen[:2]
         )
-        floor = jnp.maximum(seen.low, support.low)
-        before = jnp.append(floor, key[:-1])
-        before = jnp.maximum(lax.cummax(jnp.where(before < key, before, -jnp.inf)), floor)
-        lower = jnp.where(key < jnp.inf, before, lower)
+        floor = xp.atleast_2d(xp.maximum(seen.low, support.low))
+        before = join([floor, key[:-1]])
+        running_maximum = np.maximum.accumulate if on_host() else lax.cummax
+        before = xp.maximum(running_maximum(xp.where(before < key, before, -xp.inf), 0), floor)
+        lower = xp.where(key < xp.inf, before, lower)
 
-        (largest,) = maxima([jnp.where(exact, seen.lower, -jnp.inf)])
-        last = jnp.maximum(largest, seen.low), seen.high, (largest < seen.high).astype(key.dtype)
+        (largest,) = maxima([xp.where(exact, seen.lower, -xp.inf)])
         # Whole folds are added, of which one place has weight.
-        spare = jnp.zeros(FOLD - 1, key.dtype)
+        last = shared(np.arange(FOLD) == FOLD - 1, float)
         lower, upper = (
-            jnp.concatenate([jnp.where(weights > 0, ends, end), end + spare, end[None]])
-            for ends, end in zip((lower, upper), last, strict=False)
+            join([xp.where(weights > 0, ends, end), end + 0 * last])
+            for ends, end in ((lower, xp.maximum(largest, seen.low)), (upper, seen.high))
         )
-        kinds = self.setting.kinds._replace(between=True)
-        weights = jnp.concatenate([weights, spare, last[2][None]])
-        return Term(self.family, kinds), Observed(lower, upper, *seen[2:]), spare[0], weights
+        weights = join([weights, last * (largest < seen.high)])
+        term = Term(self.family, self.spec.kinds._replace(between=True))
+        return term, Observed(lower, upper, *seen[2:]), shared(0.0), weights
 
 
-class ProbabilityPlot(SampleProblem):
+class ProbabilityPlot(SampleLikelihood):
     """Least squares between plotting positions and the fitted probabilities, or their z-scores.
 
     Tied values take consecutive ranks. Right-censored ones are not plotted, and raise the ranks of
@@ -62,30 +67,29 @@ class ProbabilityPlot(SampleProblem):
 
     per_objective = 0.5
 
-    def objective(self) -> tuple[Term, Observed, Array, Array]:
-        seen, a, on_z = self.observed, self.setting.position, self.setting.method != "cdf"
+    def summands(self) -> tuple[Term, Observed, Array, Array]:
+        seen, a, on_z = self.observed, self.spec.position, self.spec.method != "cdf"
         x, weights, upper = ordered(seen.lower, self.weights, seen.upper, ties=True)
         # The counts are whole numbers, with no derivative.
-        weights, size = lax.stop_gradient((weights, self.count + 1))
-        events = jnp.where(x == upper, weights, 0)
-        last = size * -jnp.expm1(product_limit(weights, events, 1))
-        before = jnp.append(jnp.zeros_like(size), last[:-1])
-        stride = (last - before) / jnp.maximum(events, 1)
+        weights, size = stop_gradient((weights, self.count + 1))
+        events = xp.where(x == upper, weights, 0)
+        last = size * -xp.expm1(product_limit(weights, events, 1))
+        before = join([shared([0.0]), last[:-1]])
+        stride = (last - before) / xp.maximum(events, 1)
 
         def add(k: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
             position = (before + (k + 1) * stride - a) / (size - 2 * a)
-            target = jnp.where(k < events, ndtri(position) if on_z else position, 0)
+            target = xp.where(k < events, ndtri(position) if on_z else position, 0)
             return totals[0] + target, totals[1] + target * target
 
-        most = jnp.where(self.status == 0, maxima([events])[0], 0).astype(jnp.int32)
-        total, squares = lax.fori_loop(0, most, add, (jnp.zeros_like(x), jnp.zeros_like(x)))
+        most = xp.where(self.status == Status.OK, maxima([events])[0], 0).max().astype(xp.int32)
+        total, squares = for_each(most, add, (xp.zeros_like(x), xp.zeros_like(x)))
         # A count of equal values pulls as one value does toward the mean of their positions.
-        target = total / jnp.maximum(events, 1)
-        (self._within_ties,) = sums([squares - total * target])
-        x = jnp.where(events > 0, x, maxima([jnp.where(events > 0, x, -jnp.inf)])[0])
-        term = Term(self.family, self.setting.kinds, "z" if on_z else "cdf")
+        target = total / xp.maximum(events, 1)
+        (self.within_ties,) = sums([squares - total * target])
+        x = xp.where(events > 0, x, maxima([xp.where(events > 0, x, -xp.inf)])[0])
+        term = Term(self.family, self.spec.kinds, "z" if on_z else "cdf")
         return term, Observed(x, x, *seen[2:]), target, events
 
-    def statistics(self, params: Array, level: Level) -> dict[str, Array]:
-        squares = 2 * level.value + self._within_ties
-        return super().statistics(params, level) | {"objective": squares}
+    def statistics(self, params: Array, level: Level) -> Report:
+        return super().statistics(params, level) | {"objective": 2 * level.value + self.within_ties}

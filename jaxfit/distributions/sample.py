@@ -1,17 +1,18 @@
-"""A sample, as a family sees it when it makes start values."""
+"""Samples, as a family sees them when it makes start values."""
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
-import numpy as np
-from jax import Array
-
+from jaxfit.arrays.backend import Array, xp
 from jaxfit.arrays.selection import split_at
 from jaxfit.arrays.sums import maxima, sums
 
 
 class Sample(NamedTuple):
-    """One sample. A censored value stands at its limit, and an interval at its middle."""
+    """A censored value stands at its limit, and an interval at its middle.
+
+    A user's family is given one sample, as vectors. A built-in one is given a batch of them, with
+    the datasets on a second axis.
+    """
 
     values: Array
     weights: Array
@@ -22,16 +23,11 @@ class Sample(NamedTuple):
     """The sum of the weights."""
     trials: Any = None
 
-    @property
-    def xp(self) -> Any:
-        """The array library, for a formula that serves `HostSamples` too."""
-        return jnp
-
     def means(self, *arrays: Any) -> list[Array]:
         """The weighted mean of each of some arrays, which have a value for each observation."""
         # In a user's function that calls NumPy, the fields are stand-ins for arrays.
-        weights, size = jnp.asarray(self.weights), jnp.asarray(self.size)
-        return [total / size for total in sums([weights * jnp.asarray(a) for a in arrays])]
+        weights, size = xp.asarray(self.weights), xp.asarray(self.size)
+        return [total / size for total in sums([weights * xp.asarray(a) for a in arrays])]
 
     def mean(self, of: Any = None) -> Array:
         """The weighted mean of the values, or of some function of them."""
@@ -44,7 +40,6 @@ class Sample(NamedTuple):
 
     def mean_sd(self, of: Any = None) -> tuple[Array, Array]:
         """Likewise, the mean and the standard deviation."""
-        xp = self.xp
         values = xp.asarray(self.values if of is None else of)
         rough = self.mean(values)
         centred = values - rough
@@ -53,10 +48,11 @@ class Sample(NamedTuple):
 
     def shape(self, of: Any = None) -> tuple[Array, Array, Array, Array]:
         """Likewise, the mean, standard deviation, skewness and excess kurtosis."""
-        values = jnp.asarray(self.values if of is None else of)
+        values = xp.asarray(self.values if of is None else of)
         mean, sd = self.mean_sd(values)
         z = (values - mean) * (1 / sd)
-        third, fourth = self.means(z**3, z**4)
+        square = z * z
+        third, fourth = self.means(square * z, square * square)
         return mean, sd, third, fourth - 3
 
     def lowest(self) -> Array:
@@ -65,36 +61,15 @@ class Sample(NamedTuple):
 
     def extremes(self) -> tuple[Array, Array]:
         """The smallest and the largest value."""
-        lowest, highest = maxima([-jnp.asarray(self.values), jnp.asarray(self.values)])
+        lowest, highest = maxima([-xp.asarray(self.values), xp.asarray(self.values)])
         return -lowest, highest
 
     def median(self) -> Array:
         """The median, halfway between the two middle values if there are two."""
-        values, weights, size = map(jnp.asarray, (self.values, self.weights, self.size))
+        values, weights, size = map(xp.asarray, (self.values, self.weights, self.size))
+        if values.ndim == 1:
+            return Sample(values[:, None], weights[:, None], None, size[None]).median()[0]
         lowest = self.lowest()
-        sizes = jnp.where(weights > 0, values - lowest, jnp.inf)
+        sizes = xp.where(weights > 0, values - lowest, xp.inf)
         low, high = split_at(sizes, size / 2, self.mean() - lowest, weights)
         return lowest + (low + high) / 2
-
-
-class HostSamples(Sample):
-    """Complete, unweighted samples in NumPy, as columns, so that their means broadcast."""
-
-    @classmethod
-    def of(cls, rows: np.ndarray) -> "HostSamples":
-        arrays: Any = rows.T, np.ones(rows.shape[1]), None, float(rows.shape[1])
-        return cls(*arrays)
-
-    @property
-    def xp(self) -> Any:
-        return np
-
-    def means(self, *arrays: Any) -> list[Any]:
-        return [np.einsum("ij->j", array) / self.size for array in arrays]
-
-    def lowest(self) -> Any:
-        return self.values.min(axis=0)
-
-    def median(self) -> Any:
-        ordered, size = np.sort(self.values.T).T, len(self.values)
-        return (ordered[(size - 1) // 2] + ordered[size // 2]) / 2

@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from jaxfit.arrays.backend import Array, xp
+from jaxfit.batch.tiles import Columnwise
 from jaxfit.distributions.call import check_trials, read_structure
 from jaxfit.distributions.family import Family
-from jaxfit.distributions.likelihood import SampleProblem
+from jaxfit.distributions.likelihood import SampleLikelihood
 from jaxfit.distributions.observations import Kinds
 from jaxfit.distributions.resolve import resolve_family
-from jaxfit.distributions.setting import Setting
+from jaxfit.distributions.search import guess
+from jaxfit.distributions.spec import SampleSpec
 from jaxfit.inputs.dataset import Dataset
 from jaxfit.inputs.datasets import read_datasets
 from jaxfit.inputs.mapping import map_datasets
@@ -22,13 +23,13 @@ from jaxfit.solver.status import Status
 
 
 @dataclass(frozen=True)
-class _Start:
-    setting: Setting
+class _Start(Columnwise):
+    spec: SampleSpec
 
     def __call__(self, points: dict[str, Array], none: Array, _: Any) -> Array:
-        problem = SampleProblem(self.setting, Dataset(points, none, None, none[:0], (), {}))
-        start = problem.coordinates.leave(problem.guess())
-        return jnp.where(problem.status == Status.OK, start, jnp.nan)
+        objective = SampleLikelihood(self.spec, Dataset(points, none, None, none[:0], (), {}))
+        start = objective.coordinates.leave(guess(objective))
+        return xp.where(objective.status == Status.OK, start, xp.nan)
 
 
 def start_values(family: str | Family, sample: Any, *, trials: Any = None) -> dict[str, Any]:
@@ -37,8 +38,8 @@ def start_values(family: str | Family, sample: Any, *, trials: Any = None) -> di
     check_trials(chosen, trials, None)
     structure = read_structure(chosen, None, None, Table(None), trials is not None)[0]
     datasets, names = read_datasets({"sample": sample, "trials": trials}, "sample"), structure.names
-    setting = Setting(
+    spec = SampleSpec(
         structure, Layout(names, tuple(range(len(names)))), Kinds(), frozenset(), False
     )
-    found = map_datasets(_Start(setting), datasets, np.full((*datasets.shape, len(names)), np.nan))
+    found = map_datasets(_Start(spec), datasets, np.full((*datasets.shape, len(names)), np.nan))
     return {name: found[..., index][()] for index, name in enumerate(names)}

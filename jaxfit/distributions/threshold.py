@@ -12,9 +12,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
-
+from jaxfit.arrays.backend import Array, xp
+from jaxfit.arrays.columns import stack
+from jaxfit.arrays.loops import for_each
+from jaxfit.arrays.sums import any_of
 from jaxfit.distributions.sample import Sample
 from jaxfit.expressions.elementary import exp, log
 from jaxfit.special.series import exp_ratio, log1p, log_ratio
@@ -49,16 +50,16 @@ class Threshold:
         return warp.parameters(warp.start(sample))
 
     def warp(self, lowest: Array, highest: Array) -> "Warp":
-        lowest = jnp.zeros_like(lowest) if self.anchored else lowest
+        lowest = xp.zeros_like(lowest) if self.anchored else lowest
         return Warp(self, lowest, highest - lowest)
 
     def is_singular(self, xi: Array) -> Array:
         """A descent may stall in the corner at |xi| = 1, so that counts too."""
-        return jnp.stack([sign * xi > 0.999 for sign in self.singular]).any(axis=0)
+        return any_of(stack([sign * xi > 0.999 for sign in self.singular]))
 
 
 class Warp(NamedTuple):
-    """The coordinates for one sample."""
+    """The coordinates for some samples."""
 
     threshold: Threshold
     lowest: Array
@@ -67,7 +68,7 @@ class Warp(NamedTuple):
     def parameters(self, point: Sequence[Array] | Array) -> Sequence[Array]:
         """The family's parameters at a point."""
         *centre, log_width, tilt = point
-        middle, width = centre[0] if centre else jnp.zeros_like(tilt), exp(log_width)
+        middle, width = centre[0] if centre else xp.zeros_like(tilt), exp(log_width)
         unit = self.span * (1 / exp_ratio(tilt))
         loc = self.lowest + unit * middle * exp_ratio(tilt * middle)
         return self.threshold.natural(loc, unit * width * exp(tilt * middle), tilt * width)
@@ -83,21 +84,22 @@ class Warp(NamedTuple):
     def start(self, sample: Sample, tilts: bool = True) -> Array:
         """Tilt the values until they look like the family's fixed form, or else hardly at all."""
 
-        def step(tilt: Array, _: None) -> tuple[Array, Array]:
-            point, left = self.at_tilt(sample, tilt)
-            moved = tilt + jnp.clip(jnp.nan_to_num(left), -3, 3)
-            return jnp.clip(moved, self.threshold.tilts[0] + 0.2), point
+        def step(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            point, left = self.at_tilt(sample, state[0])
+            moved = state[0] + xp.clip(xp.nan_to_num(left), -3, 3)
+            return xp.clip(moved, self.threshold.tilts[0] + 0.2, None), point
 
-        first = jnp.full_like(self.span, max(self.threshold.tilts[0] + 1, 0))
-        return lax.scan(step, first, length=_GUESS_STEPS if tilts else 1)[1][-1]
+        first = xp.full_like(self.span, max(self.threshold.tilts[0] + 1, 0))
+        blank = self._join(first, first, first)
+        return for_each(_GUESS_STEPS if tilts else 1, step, (first, blank))[1]
 
     def at_tilt(self, sample: Sample, tilt: Array) -> tuple[Array, Array]:
         """A rough best point with this tilt, and roughly how much more tilt the values ask for."""
-        share = jnp.clip((sample.values - self.lowest) * (1 / self.span), 0, 1)
+        share = xp.clip((sample.values - self.lowest) * (1 / self.span), 0, 1)
         bent = log1p(share * (tilt * exp_ratio(tilt))) * (1 / tilt)
-        warped = jnp.where(jnp.abs(tilt) < 1e-8, share, bent)
+        warped = xp.where(abs(tilt) < 1e-8, share, bent)
         middle, width, xi = self.threshold.base(sample._replace(values=warped), tilt)
         return self._join(middle, width, tilt), xi / width
 
     def _join(self, middle: Array, width: Array, tilt: Array) -> Array:
-        return jnp.stack([middle, log(width), tilt][self.threshold.anchored :])
+        return stack([middle, log(width), tilt][self.threshold.anchored :])

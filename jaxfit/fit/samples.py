@@ -11,13 +11,12 @@ from jaxfit.distributions.call import (
     read_sample,
     read_structure,
 )
-from jaxfit.distributions.description import METHODS
 from jaxfit.distributions.distribution import check_values
 from jaxfit.distributions.family import Family
 from jaxfit.distributions.fitted import FittedSample
 from jaxfit.distributions.observations import Kinds
 from jaxfit.distributions.resolve import resolve_family
-from jaxfit.distributions.setting import Setting
+from jaxfit.distributions.spec import METHODS, SampleSpec
 from jaxfit.fit.finish import finish
 from jaxfit.inference.kind import Kind, sample_task
 from jaxfit.inference.solve import solve
@@ -94,7 +93,7 @@ def fit_distribution(
     parameters = read_parameters(structure.names, datasets.shape, start, bounds, fixed)
     check_values(structure.domains, fixed, "fixed[{!r}]")
     parameters = parameters.refusing(check_values(structure.domains, start, "start[{!r}]"))
-    setting = Setting(
+    setting = SampleSpec(
         structure,
         parameters.layout,
         Kinds.of(datasets.arrays),

@@ -11,7 +11,7 @@ from jaxfit.arrays.sums import maxima, sums
 from jaxfit.distributions.fitted import View
 from jaxfit.distributions.observations import Points
 from jaxfit.distributions.presorted import Presorted, is_bare
-from jaxfit.distributions.setting import Setting
+from jaxfit.distributions.spec import SampleSpec
 from jaxfit.expressions.elementary import exp
 from jaxfit.inference.empirical import Distances, Measure
 from jaxfit.inputs.datasets import Datasets
@@ -19,7 +19,7 @@ from jaxfit.inputs.mapping import map_datasets
 
 
 def distances(
-    setting: Setting, datasets: Datasets, values: np.ndarray, paddable: bool = True
+    setting: SampleSpec, datasets: Datasets, values: np.ndarray, paddable: bool = True
 ) -> tuple[Distances, Any]:
     """The `Distances` of each dataset, and whether its censoring allows them."""
     if not is_bare(datasets.arrays):
@@ -32,7 +32,7 @@ def distances(
 class _OfOrdered:
     """The textbook's sums, for a complete sample in rising order with any missing values last."""
 
-    setting: Setting
+    setting: SampleSpec
 
     def __call__(self, points: Points, values: Array, _: Any) -> Distances:
         view = View.of(self.setting, points, values)

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxfit.distributions.fitted import View
 from jaxfit.distributions.observations import Points
 from jaxfit.distributions.ordered import ordered, product_limit
-from jaxfit.distributions.setting import Setting
+from jaxfit.distributions.spec import SampleSpec
 from jaxfit.special.normal import z_score
 
 
@@ -59,7 +59,7 @@ class _OneSided(NamedTuple):
 class Estimate:
     """The `Empirical` of one dataset, and at each point whether its censoring allows one."""
 
-    setting: Setting
+    setting: SampleSpec
 
     def __call__(self, points: Points, values: Array, _: Any) -> tuple[Empirical, Array]:
         view = View.of(self.setting, points, values)
@@ -97,7 +97,7 @@ class Measure:
     Each observation is taken through its own distribution, which under the fit makes it uniform.
     """
 
-    setting: Setting
+    setting: SampleSpec
 
     def __call__(self, points: Points, values: Array, _: Any) -> tuple[Distances, Array]:
         view = View.of(self.setting, points, values)
@@ -141,7 +141,7 @@ class Measure:
 class Residuals:
     """Dunn and Smyth's quantile residuals for one dataset, whose points include `uniform`."""
 
-    setting: Setting
+    setting: SampleSpec
 
     def __call__(self, points: Points, values: Array, _: Any) -> Array:
         view, share = View.of(self.setting, points, values), points["uniform"]

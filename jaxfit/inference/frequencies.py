@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxfit.batch.rows import bucket
 from jaxfit.distributions.fitted import View
 from jaxfit.distributions.observations import Kinds, Observed, Points
-from jaxfit.distributions.setting import Setting
+from jaxfit.distributions.spec import SampleSpec
 from jaxfit.distributions.terms import Term
 from jaxfit.inputs.datasets import Datasets
 from jaxfit.inputs.mapping import map_datasets
@@ -41,7 +41,7 @@ class Frequencies(NamedTuple):
 
 
 def frequencies(
-    setting: Setting, datasets: Datasets, values: Any, pool: bool | None
+    setting: SampleSpec, datasets: Datasets, values: Any, pool: bool | None
 ) -> Frequencies:
     """The tables and tests of a batch."""
     size = _table_size(setting, datasets, values)
@@ -50,7 +50,7 @@ def frequencies(
     return _frequencies(setting, datasets, values, pool, size, tables=True)
 
 
-def frequency_tests(setting: Setting, datasets: Datasets, values: Any) -> Frequencies:
+def frequency_tests(setting: SampleSpec, datasets: Datasets, values: Any) -> Frequencies:
     """The default tests alone. The tables are left empty, so the batch may be of any size."""
     size = _table_size(setting, datasets, values)
     # A replicate may reach higher than its sample did.
@@ -68,7 +68,7 @@ def check_cells(cells: int, limit: int, whose: str, remedy: str = "") -> None:
         )
 
 
-def _table_size(setting: Setting, datasets: Datasets, values: Any) -> int:
+def _table_size(setting: SampleSpec, datasets: Datasets, values: Any) -> int:
     """The number of cells from the lowest possible count to the highest in the batch."""
     tops, holds = map_datasets(_Top(setting), datasets, values)
     fitted, lowest = ~np.isnan(values).any(axis=-1), setting.structure.family.values.low
@@ -81,7 +81,7 @@ def _table_size(setting: Setting, datasets: Datasets, values: Any) -> int:
 
 
 def _frequencies(
-    setting: Setting, datasets: Datasets, values: Any, pool: bool | None, size: int, tables: bool
+    setting: SampleSpec, datasets: Datasets, values: Any, pool: bool | None, size: int, tables: bool
 ) -> Frequencies:
     from scipy.special import chdtrc  # Imported late: it takes longer than all of jaxfit.
 
@@ -109,7 +109,7 @@ def _cells(view: View) -> Array:
 class _Top:
     """The highest cell of one dataset, and whether its censoring allows a table."""
 
-    setting: Setting
+    setting: SampleSpec
 
     def __call__(self, points: Points, values: Array, _: Any) -> tuple[Array, Array]:
         view = View.of(self.setting, points, values)
@@ -122,7 +122,7 @@ class _Top:
 class _Tabulate:
     """The table of one dataset, its two statistics, and what their p-values need."""
 
-    setting: Setting
+    setting: SampleSpec
     pool: bool | None
     keeps_table: bool
 

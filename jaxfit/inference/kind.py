@@ -14,12 +14,12 @@ from jaxfit.curves.fitted import FittedCurve
 from jaxfit.curves.model import Formula
 from jaxfit.curves.options import Noise
 from jaxfit.distributions.call import has_one_limit
-from jaxfit.distributions.description import SampleFit
+from jaxfit.distributions.custom import LikelihoodSpec
 from jaxfit.distributions.fitted import FittedLikelihood, FittedSample
 from jaxfit.distributions.observations import Kinds
+from jaxfit.distributions.presorted import is_bare, presorted
 from jaxfit.distributions.resolve import unchanged
-from jaxfit.distributions.setting import Setting
-from jaxfit.distributions.written import Likelihood
+from jaxfit.distributions.spec import SampleSpec
 from jaxfit.expressions.program import Traced
 from jaxfit.inference.task import Task
 from jaxfit.inference.tuning import LOST, Tuning
@@ -153,16 +153,18 @@ def curve_task(
 
 
 def sample_task(
-    setting: Setting, search: bool | None, datasets: Datasets, parameters: Parameters
+    setting: SampleSpec, search: bool | None, datasets: Datasets, parameters: Parameters
 ) -> Task:
     """The fit of a family to a batch of samples."""
     worthwhile = setting.structure.family.slow_tails and not setting.structure.regressed
     one_limit = worthwhile and setting.method == "mle" and has_one_limit(datasets)
-    description = SampleFit(replace(setting, one_limit=one_limit), search)
+    spec = replace(setting, one_limit=one_limit, search=search)
 
     def job(group: Group, _: None, dtype: Any) -> Job:
-        made = make_job(description, group, datasets.shape, parameters, (), dtype)
-        return replace(made, effort=description.effort)
+        if spec.sorts and is_bare(group.points):
+            group = replace(group, points=presorted(group.points))
+        made = make_job(spec, group, datasets.shape, parameters, (), dtype)
+        return replace(made, effort=spec.effort)
 
     return Task(datasets, parameters, None, job)
 
@@ -176,7 +178,7 @@ def likelihood_task(
     """The fit of a user's log-likelihood to a batch."""
 
     def job(group: Group, traced: Traced, dtype: Any) -> Job:
-        description = Likelihood(traced.program, parameters.layout, inputs)
+        description = LikelihoodSpec(traced.program, parameters.layout, inputs)
         made = make_job(description, group, datasets.shape, parameters, traced.consts, dtype)
         return replace(made, effort=description.effort)
 

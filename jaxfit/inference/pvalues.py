@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxfit.batch.progress import Progress
-from jaxfit.distributions.setting import Setting
+from jaxfit.distributions.spec import SampleSpec
 from jaxfit.inference.bootstrap import check_count
 from jaxfit.inference.distances import distances
 from jaxfit.inference.frequencies import check_cells, frequency_tests
@@ -19,7 +19,7 @@ from jaxfit.solver.status import Status
 _MOST_CELLS = 100_000_000
 
 
-def statistic_names(setting: Setting) -> tuple[str, ...]:
+def statistic_names(setting: SampleSpec) -> tuple[str, ...]:
     return ("pearson", "g2") if setting.structure.family.values.discrete else ("ks", "cvm", "ad")
 
 
@@ -36,7 +36,7 @@ def bootstrap_pvalues(
     beyond, counted = np.zeros(observed.shape), np.zeros(len(observed), int)
     with Progress(int(source.found.sum()) * n, progress) as bar:
         for rows, _, datasets, found in fit_replicates(
-            source, plans(source, kind, n, None), entropy, len(observed) * n, bar
+            source, plans(source, kind, n, None), entropy, bar
         ):
             ok = found.status <= Status.AT_BOUND
             statistics = _statistics(setting, datasets, np.where(ok[:, None], found.values, np.nan))
@@ -48,7 +48,7 @@ def bootstrap_pvalues(
     return np.where(void, np.nan, pvalues), counted
 
 
-def _statistics(setting: Setting, datasets: Datasets, values: np.ndarray) -> np.ndarray:
+def _statistics(setting: SampleSpec, datasets: Datasets, values: np.ndarray) -> np.ndarray:
     found: Any
     if setting.structure.family.values.discrete:
         found = frequency_tests(setting, datasets, values)

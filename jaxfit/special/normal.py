@@ -1,21 +1,34 @@
 """The tails of the normal distribution. In JAX 0.10, `log_ndtr` is 3% off near 8."""
 
+import importlib
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import ndtri
+from jax.scipy import special
 from numpy.polynomial import chebyshev
 
-from jaxfit.expressions.elementary import log
+from jaxfit.expressions.elementary import log, or_numpy
 from jaxfit.special.series import LOG_ROOT_TWO_PI, log_complement, polynomial
 
 Tails = tuple[Array, Array]
 """The log probabilities of a value up to some point, and of a value beyond it."""
 
 _PIVOT = 5.0
+
+
+def _in_scipy(name: str) -> Callable[[Array], Array]:
+    # Imported late: it takes longer than all of jaxfit.
+    return lambda x: getattr(importlib.import_module("scipy.special"), name)(x)
+
+
+ndtr = or_numpy(_in_scipy("ndtr"))(special.ndtr)
+"""The standard normal distribution function."""
+ndtri = or_numpy(_in_scipy("ndtri"))(special.ndtri)
+"""Its inverse."""
 
 
 def _scaled_mills(t: float) -> float:

@@ -6,10 +6,11 @@ from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxfit.arrays.backend import barrier
-from jaxfit.expressions.elementary import divide, exp, horner, log
+from jaxfit.arrays.backend import barrier, xp
+from jaxfit.expressions.elementary import divide, exp, horner, log, or_numpy
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 # Within these distances of zero the series are used. Beyond, a second derivative of the plain
@@ -28,7 +29,7 @@ def stepwise(derivative: Callable[[int], Function], order: int = 0) -> Function:
     function = jax.custom_jvp(jax.jit(lambda y: barrier(derivative(order)(y))))
     following = cache(lambda: stepwise(derivative, order + 1))
     function.defjvps(lambda dy, _, y: following()(y) * dy)
-    return function
+    return or_numpy(lambda y: derivative(order)(y))(function)
 
 
 def polynomial(coefficients: Iterable[float]) -> Function:
@@ -42,7 +43,7 @@ def removable(coefficients: Iterable[float], radius: float, plain: Function) -> 
 
     def derivative(order: int) -> Function:
         near, far = _of_series(series, order), _of_formula(plain, order)
-        return lambda y: jnp.where(jnp.abs(y) < radius, near(y), far(y))
+        return lambda y: xp.where(abs(y) < radius, near(y), far(y))
 
     return stepwise(derivative)
 
@@ -97,12 +98,14 @@ def log10(x: Array) -> Array:
     return log(x) / math.log(10)
 
 
+@or_numpy(np.expm1)
 @jax.custom_jvp
 def expm1(y: Array) -> Array:
     """e^y - 1."""
     return barrier(jnp.where(jnp.abs(y) < _EXP_RADIUS, y * horner(y, _EXP_1), exp(y) - 1))
 
 
+@or_numpy(np.log1p)
 @jax.custom_jvp
 def log1p(y: Array) -> Array:
     """ln(1 + y)."""
@@ -116,8 +119,8 @@ def log_complement(logp: Array) -> Array:
     return barrier(jnp.where(p < _LOG_RADIUS, -p * horner(-p, _LOG_1), log(-expm1(logp))))
 
 
-expm1.defjvps(lambda dy, _, y: exp(y) * dy)
-log1p.defjvps(lambda dy, _, y: dy * (1 / (1 + y)))
+expm1.__wrapped__.defjvps(lambda dy, _, y: exp(y) * dy)
+log1p.__wrapped__.defjvps(lambda dy, _, y: dy * (1 / (1 + y)))
 
 
 @log_complement.defjvp
@@ -134,6 +137,7 @@ def softplus(z: Array) -> Array:
     return jnp.maximum(z, 0) + log1p(exp(-jnp.abs(z)))
 
 
+@or_numpy(lambda z: 1 / (1 + np.exp(-z)))
 @jax.custom_jvp
 def expit(z: Array) -> Array:
     """1 / (1 + e^-z)."""
@@ -142,7 +146,7 @@ def expit(z: Array) -> Array:
 
 
 softplus.defjvps(lambda dz, _, z: expit(z) * dz)
-expit.defjvps(lambda dz, value, z: value * expit(-z) * dz)
+expit.__wrapped__.defjvps(lambda dz, value, z: value * expit(-z) * dz)
 
 
 def _lifted_stirling(inverse: Array) -> Array:
@@ -169,16 +173,23 @@ def deviance(count: Array, mean: Array) -> Array:
     safe = jnp.where(some, count, 1)
     ratio = jnp.where(some, mean, 1) * (1 / safe)
     y = (mean - safe) * (1 / safe)
-    return jnp.where(some, count * _gap(jnp.where(some, y, 0), ratio), mean)
+    return jnp.where(some, count * log_gap(jnp.where(some, y, 0), ratio), mean)
 
 
+@or_numpy(lambda y, ratio: _gap(y, ratio))
 @jax.custom_jvp
-def _gap(y: Array, ratio: Array) -> Array:
+def log_gap(y: Array, ratio: Array) -> Array:
     """y - ln(1 + y), where `ratio` is 1 + y with all its digits."""
-    return barrier(jnp.where(jnp.abs(y) < _LOG_RADIUS, y * y * horner(y, _LOG_2), y - log(ratio)))
+    return _gap(y, ratio)
 
 
-_gap.defjvps(None, lambda d_ratio, _, y, ratio: y * (d_ratio * divide(jnp.ones_like(y), ratio)))
+def _gap(y: Array, ratio: Array) -> Array:
+    return barrier(xp.where(abs(y) < _LOG_RADIUS, y * y * horner(y, _LOG_2), y - log(ratio)))
+
+
+log_gap.__wrapped__.defjvps(
+    None, lambda d_ratio, _, y, ratio: y * (d_ratio * divide(jnp.ones_like(y), ratio))
+)
 
 
 def log_peak(count: Array) -> Array:

@@ -1,12 +1,11 @@
 """Families of counts."""
 
 import jax.numpy as jnp
-from jax import Array
 
+from jaxfit.arrays.backend import Array, xp
 from jaxfit.distributions.families.forms import Moments
 from jaxfit.distributions.family import Exact, Family
 from jaxfit.distributions.sample import Sample
-from jaxfit.inputs.arrays import namespace
 from jaxfit.special.incomplete import beta_tails, beta_tails_from, gamma_tails, with_ends
 from jaxfit.special.normal import Tails
 from jaxfit.special.series import (
@@ -21,7 +20,7 @@ from jaxfit.special.series import (
 
 
 def _times_log(count: Array, log: Array) -> Array:
-    return namespace(count, log).where(count > 0, count * log, 0)
+    return xp.where(count > 0, count * log, 0)
 
 
 def _inner_mean(sample: Sample) -> Array:
@@ -30,7 +29,7 @@ def _inner_mean(sample: Sample) -> Array:
 
 
 def _proportion(hits: Array, trials: Array, loglik: bool) -> Exact:
-    p, xp = hits / trials, namespace(hits, trials)
+    p = hits / trials
     total = _times_log(hits, xp.log(p)) + _times_log(trials - hits, xp.log1p(-p))
     return Exact((p,), (xp.sqrt(p * (1 - p) / trials),), total if loglik else None)
 
@@ -68,7 +67,6 @@ def _geometric_moments(p: Array) -> Moments:
 
 
 def _poisson_exact(sample: Sample) -> Exact:
-    xp = sample.xp
     rate = sample.mean()
     return Exact((rate,), (xp.sqrt(rate / sample.size),))
 
@@ -106,7 +104,7 @@ def _negative_tails(k: Array, mean: Array, dispersion: Array) -> Tails:
 
 def _negative_guess(sample: Sample) -> tuple[Array, Array]:
     mean = _inner_mean(sample) + 0.1 / sample.size
-    return mean, jnp.maximum(sample.mean_sd()[1] ** 2 - mean, 0) / mean**2
+    return mean, xp.maximum(sample.mean_sd()[1] ** 2 - mean, 0) / mean**2
 
 
 def _negative_moments(mean: Array, dispersion: Array) -> Moments:

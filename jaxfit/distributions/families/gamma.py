@@ -3,8 +3,8 @@
 import math
 
 import jax.numpy as jnp
-from jax import Array
 
+from jaxfit.arrays.backend import Array, xp
 from jaxfit.distributions.families.forms import Moments, positive_moments
 from jaxfit.distributions.family import Family
 from jaxfit.distributions.sample import Sample
@@ -17,7 +17,7 @@ from jaxfit.special.incomplete import (
     pearson_logpdf,
     pearson_tails,
 )
-from jaxfit.special.series import deviance, expm1, log10, log_binomial, log_deficit, log_poisson
+from jaxfit.special.series import expm1, log10, log_binomial, log_deficit, log_gap, log_poisson
 
 _LN10 = math.log(10)
 _MEAN_SD_SKEW = {"mean": "real", "sd": "positive", "skew": "real"}
@@ -26,8 +26,9 @@ _MEAN_SD_SKEW = {"mean": "real", "sd": "positive", "skew": "real"}
 def _gamma_guess(sample: Sample) -> tuple[Array, Array]:
     """Within 1.5% of the maximum, from ln a - digamma(a) = ln mean - the mean of the logarithms."""
     mean = sample.mean()
-    gap = sample.mean(deviance(jnp.ones_like(mean), sample.values * (1 / mean)))
-    shape = (3 - gap + jnp.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
+    ratio = sample.values * (1 / mean)
+    gap = sample.mean(log_gap((sample.values - mean) * (1 / mean), ratio))
+    shape = (3 - gap + xp.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
     return shape, mean / shape
 
 
@@ -47,7 +48,7 @@ def _pearson_lmoments(mean: Array, sd: Array, skew: Array) -> tuple[Array, ...]:
 def _pearson_base(sample: Sample, tilt: Array) -> Standard:
     """The warped values are logarithms of a gamma variable. These are its moments, roughly."""
     mean, sd, skewness, _ = sample.shape()
-    scale = sd * jnp.sqrt(2 / (1 + jnp.sqrt(1 + 2.6 * (tilt * sd) ** 2)))
+    scale = sd * xp.sqrt(2 / (1 + xp.sqrt(1 + 2.6 * (tilt * sd) ** 2)))
     xi = tilt * scale
     return mean + scale * xi * (0.5 + xi * xi / 13), scale, (skewness + tilt * sd) / 2
 

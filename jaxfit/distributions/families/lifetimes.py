@@ -3,8 +3,8 @@
 import math
 
 import jax.numpy as jnp
-from jax import Array
 
+from jaxfit.arrays.backend import Array, xp
 from jaxfit.arrays.sums import maxima
 from jaxfit.distributions.families.forms import (
     EULER,
@@ -34,7 +34,7 @@ def minimum_guess(sample: Sample) -> tuple[Array, Array]:
     """For the `MINIMUM` form: the scale from the spread, and the best location for that scale."""
     (largest,) = maxima([sample.values])
     scale = sample.mean_sd()[1] / GUMBEL_SD
-    scale = jnp.where(scale > 0, scale, 1)
+    scale = xp.where(scale > 0, scale, 1)
     exposure = sample.per_event(exp((sample.values - largest) * (1 / scale)))
     return largest + scale * log(exposure), scale
 
@@ -78,17 +78,15 @@ _WEIBULL3 = Threshold(
 
 
 def _exponential_exact(sample: Sample) -> Exact:
-    xp = sample.xp
     rate = 1 / sample.mean()
     return Exact((rate,), (rate / xp.sqrt(sample.size),), sample.size * (xp.log(rate) - 1))
 
 
 def _rayleigh_guess(sample: Sample) -> tuple[Array]:
-    return (jnp.sqrt(sample.per_event(sample.values**2) / 2),)
+    return (xp.sqrt(sample.per_event(sample.values**2) / 2),)
 
 
 def _rayleigh_exact(sample: Sample) -> Exact:
-    xp = sample.xp
     square, mean_log = sample.means(sample.values**2 / 2, xp.log(sample.values))
     scale, loglik = xp.sqrt(square), sample.size * (mean_log - xp.log(square) - 1)
     return Exact((scale,), (scale / xp.sqrt(4 * sample.size),), loglik)
@@ -122,9 +120,9 @@ def _fwe_guess(sample: Sample) -> tuple[Array, Array]:
     balance = mean / inverse
     mu = GUMBEL_SD / sample.mean_sd(x - balance / x)[1]
     # One far value must not start in the doubly exponential tail, which Newton leaves slowly.
-    (farthest,) = maxima([jnp.maximum(x - balance / x, x * 1e-12)])
-    mu = jnp.minimum(mu, 3 / farthest)
-    return mu, mu * balance + EULER * jnp.minimum(1 / inverse, mu * balance)
+    (farthest,) = maxima([xp.maximum(x - balance / x, x * 1e-12)])
+    mu = xp.minimum(mu, 3 / farthest)
+    return mu, mu * balance + EULER * xp.minimum(1 / inverse, mu * balance)
 
 
 FAMILIES = (

@@ -2,10 +2,9 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 from jax.scipy.special import erf
 
-from jaxfit.arrays.backend import epsilon
+from jaxfit.arrays.backend import Array, epsilon, xp
 from jaxfit.distributions.families.forms import (
     LOGISTIC,
     NORMAL,
@@ -29,7 +28,7 @@ _NORMAL = NORMAL.shifted()
 
 def _lognormal_exact(sample: Sample) -> Exact:
     # The logarithms of large values would have lost the digits of a small spread.
-    xp, unit = sample.xp, sample.mean()
+    unit = sample.mean()
     (mean, sd), errors, loglik = normal_exact(
         sample._replace(values=xp.log(sample.values * (1 / unit)))
     )
@@ -71,7 +70,6 @@ def _wald_tails(x: Array, inverse_mean: Array, shape: Array) -> Tails:
 
 
 def _wald_exact(sample: Sample) -> Exact:
-    xp = sample.xp
     mean, x = sample.mean(), sample.values
     spread, mean_log = sample.means((x * (1 / mean) - 1) ** 2 / x, xp.log(x))
     errors = mean * xp.sqrt(mean * spread / sample.size), xp.sqrt(2 / sample.size) / spread
@@ -99,7 +97,6 @@ def _pareto_smoothed(x: Array, blur: Array, scale: Array, shape: Array) -> Array
 
 
 def _pareto_exact(sample: Sample) -> Exact:
-    xp = sample.xp
     scale = sample.lowest()
     excess = sample.mean(xp.log(sample.values / scale))
     loglik = -sample.size * (xp.log(excess) + xp.log(scale) + excess + 1)

@@ -3,8 +3,9 @@
 import math
 
 import jax.numpy as jnp
-from jax import Array, lax
 
+from jaxfit.arrays.backend import Array, xp
+from jaxfit.arrays.loops import for_each
 from jaxfit.distributions.families.forms import LOGISTIC, NORMAL, Form, Moments, placed
 from jaxfit.distributions.family import Exact, Family
 from jaxfit.distributions.sample import Sample
@@ -17,7 +18,6 @@ _LOGISTIC_SD = math.pi / math.sqrt(3)
 
 
 def normal_exact(sample: Sample) -> Exact:
-    xp = sample.xp
     mean, sd = sample.mean_sd()
     error = sd / xp.sqrt(sample.size)
     loglik = -sample.size * (xp.log(sd) + LOG_ROOT_TWO_PI + 0.5)
@@ -47,7 +47,6 @@ def _laplace_smoothed(x: Array, blur: Array, loc: Array, scale: Array) -> Array:
 
 def _laplace_exact(sample: Sample) -> Exact:
     """The error of the median is from the expected information: the observed is zero."""
-    xp = sample.xp
     median = sample.median()
     scale = sample.mean(xp.abs(sample.values - median))
     error = scale / xp.sqrt(sample.size)
@@ -56,7 +55,7 @@ def _laplace_exact(sample: Sample) -> Exact:
 
 def _laplace_guess(sample: Sample) -> tuple[Array, Array]:
     mean = sample.mean()
-    return mean, sample.mean(jnp.abs(sample.values - mean))
+    return mean, sample.mean(abs(sample.values - mean))
 
 
 def _cauchy_tails(z: Array) -> Tails:
@@ -84,7 +83,7 @@ def _cauchy_guess(sample: Sample, rounds: int = 4) -> tuple[Array, Array]:
         square = real**2 + imaginary**2
         return loc + scale * real / square, scale * (imaginary / square - 1)
 
-    return lax.fori_loop(0, rounds, improve, _laplace_guess(sample))
+    return for_each(rounds, improve, _laplace_guess(sample))
 
 
 def _two_equal_clusters(sample: Sample) -> Array:
@@ -96,9 +95,9 @@ def _two_equal_clusters(sample: Sample) -> Array:
 def _student_guess(sample: Sample) -> tuple[Array, Array, Array]:
     """A Cauchy fit, and the tails from how far the mean size of a residual exceeds its scale."""
     loc, scale = _cauchy_guess(sample, 3)
-    excess = sample.mean(jnp.abs(sample.values - loc)) / scale
-    inverse_df = jnp.clip(1 - 1.15 / excess, 0.1, 1) ** 1.3
-    return loc, scale * (1.6 - 0.6 * jnp.sqrt(inverse_df)), inverse_df
+    excess = sample.mean(abs(sample.values - loc)) / scale
+    inverse_df = xp.clip(1 - 1.15 / excess, 0.1, 1) ** 1.3
+    return loc, scale * (1.6 - 0.6 * xp.sqrt(inverse_df)), inverse_df
 
 
 def _student_moments(loc: Array, scale: Array, inverse_df: Array) -> Moments:

@@ -72,18 +72,21 @@ def profile(
 
 def _deviance(estimate: float, ends: np.ndarray, roots: np.ndarray) -> tuple[Any, Any]:
     """A smooth curve through the ends, which is found in the signed root: that is nearly linear."""
-    from scipy.interpolate import PchipInterpolator
-
     # An end that the next level does not pass is a bound, and lies lower than its level says.
     with np.errstate(invalid="ignore"):
         free = np.isfinite(ends[:-1]) & (np.diff(ends, axis=0) * [-1, 1] != 0)
     x = np.append(ends[:-1][free], estimate)
     signed = np.append((roots[:-1, None] * [-1, 1])[free], 0)[np.isfinite(x)]
     x, first = np.unique(x[np.isfinite(x)], return_index=True)
-    if len(x) < 2:
-        return x, signed[first] ** 2
-    grid = np.unique(np.linspace(x[:-1], x[1:], 8))
-    return grid, PchipInterpolator(x, signed[first])(grid) ** 2
+    signed = signed[first]
+    if len(x) < 3:
+        return x, signed**2
+    # Hermite's cubic on each piece. Slopes within three times the chord's keep it monotone.
+    t, chords = np.linspace(0, 1, 8, endpoint=False), np.diff(signed)[:, None]
+    slopes, widths = np.gradient(signed, x)[:, None], np.diff(x)[:, None]
+    left, right = (np.clip(s * widths, 0, 3 * chords) - chords for s in (slopes[:-1], slopes[1:]))
+    curve = signed[:-1, None] + t * (chords + (1 - t) * (left * (1 - t) - right * t))
+    return np.append(x[:-1, None] + t * widths, x[-1]), np.append(curve, signed[-1]) ** 2
 
 
 def _grids(subject: Subject, names: list[str]) -> dict[str, np.ndarray]:
