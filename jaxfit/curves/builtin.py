@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jax import Array
-
-from jaxfit.curves import grids, guesses, rivals
+from jaxfit.arrays.backend import Array
+from jaxfit.curves import guesses
 from jaxfit.curves.guesses import FWHM, Guess
 from jaxfit.curves.outline import Outline
 
@@ -25,18 +24,12 @@ class Builtin(NamedTuple):
     limits: tuple[tuple[str, tuple[float, float]], ...] = ()
     ordered: tuple[str, str] | None = None
     """Two parameters that ascend in the canonical form."""
-    gridded: bool = False
-    """Whether its candidates depend on x alone."""
     simple: bool = True
     """Whether a fit that explains 99% of the variance is sure to be in the right basin."""
-    grid: Callable[[Outline], dict[str, Array]] | None = None
-    """Values of the nonlinear parameters along a path. For just one, that is the whole search."""
     spurious: Callable[[Outline, dict[str, Array]], Array] | None = None
     """Whether parameters make a curve of another kind, which a search must pass over."""
     doubtful: Callable[[Outline, dict[str, Array]], Array] | None = None
     """Whether parameters lie where the model has several optima."""
-    rivals: Callable[[Outline, dict[str, Array]], tuple[dict[str, Array], Array]] | None = None
-    """From a fit, the nonlinear parameters of other basins, and about their sums of squares."""
 
 
 class BuiltinTerm(NamedTuple):
@@ -57,7 +50,7 @@ def _unresolved(outline: Outline, params: dict[str, Array]) -> Array:
     """A peak that covers only one or two x has a narrower rival that passes as near to them."""
     covered = outline.used & (abs(outline.x - params["M"]) < 1.75 * params["S"])
     low, high = outline.span_of(outline.x, covered)
-    return ~(covered & (low < outline.x) & (outline.x < high)).any()
+    return ~(covered & (low < outline.x) & (outline.x < high)).any(0)
 
 
 BUILTINS = {
@@ -68,12 +61,12 @@ BUILTINS = {
     "cubic": Builtin("A*x^3 + B*x^2 + C*x + D", offset="D"),
     "quartic": Builtin("A*x^4 + B*x^3 + C*x^2 + D*x + F", offset="F"),
     "quintic": Builtin("A*x^5 + B*x^4 + C*x^3 + D*x^2 + F*x + G", offset="G"),
-    "power": Builtin("A*x^B", guesses.power, grid=grids.powers),
+    "power": Builtin("A*x^B", guesses.power),
     "inverse": Builtin("A/x"),
     "inverse_square": Builtin("A/x^2"),
     "sinusoid": Builtin("A*sin(B*x + C) + D", guesses.sinusoid, offset="D"),
-    "exponential": Builtin("A*B^x", guesses.exponential, grid=grids.bases),
-    "natural_exponential": Builtin("A*exp(B*x)", guesses.natural_exponential, grid=grids.rates),
+    "exponential": Builtin("A*B^x", guesses.exponential),
+    "natural_exponential": Builtin("A*exp(B*x)", guesses.natural_exponential),
     "logarithmic": Builtin("A + B*log10(x)", offset="A"),
     "natural_logarithmic": Builtin("A + B*ln(x)", offset="A"),
     "gaussian": Builtin(
@@ -84,7 +77,6 @@ BUILTINS = {
         guesses.density,
         names="S M",
         simple=False,
-        grid=grids.densities,
         spurious=lambda _, params: params["S"] < 0,
         doubtful=_unresolved,
     ),
@@ -94,28 +86,21 @@ BUILTINS = {
         guesses.weibull,
         names="a b c",
         limits=(("b", (0, math.inf)),),
-        grid=grids.weibull_peaks,
     ),
     "exponential_decay": Builtin(
         "amplitude*exp(-x/tau) + offset",
         guesses.decay,
         offset="offset",
-        gridded=True,
-        grid=grids.lifetimes,
     ),
     "double_exponential": Builtin(
         "amplitude1*exp(-x/tau1) + amplitude2*exp(-x/tau2) + offset",
         guesses.two_decays,
         offset="offset",
-        gridded=True,
         simple=False,
-        rivals=rivals.two_decays,
     ),
     "michaelis_menten": Builtin(
         "vmax*x/(km + x)",
         guesses.saturation,
-        gridded=True,
-        grid=grids.saturations,
         spurious=_pole_among_data,
     ),
     "dose_response": Builtin(

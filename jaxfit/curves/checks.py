@@ -1,34 +1,82 @@
-"""Signs that an optimum may be only a local one."""
+"""Judging a curve by its residuals: is it only a local optimum, or are the data only noise?"""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxfit.arrays.backend import barrier, epsilon
-from jaxfit.arrays.sums import gram, maxima, sums
-from jaxfit.curves.builtin import BUILTINS
-from jaxfit.curves.outline import Outline
-from jaxfit.curves.structure import Structure
-from jaxfit.solver.diagnosis import inverse_root
+from jaxfit.arrays.backend import Array, barrier, xp
+from jaxfit.arrays.columns import as_candidates, as_columns, as_float, repeat, shared, stack, width
+from jaxfit.arrays.linalg import apply, eliminate, reciprocal
+from jaxfit.arrays.loops import for_each
+from jaxfit.arrays.sums import all_of, gram, maxima, sums, total
+from jaxfit.curves.builtin import BUILTINS, Builtin
+from jaxfit.curves.curve import Params
+from jaxfit.curves.outline import Outline, real_nodes, shifted
+from jaxfit.curves.projection import Projection, rows
+from jaxfit.curves.structure import MOVES_VALUES, SUMS
 
-# Standard deviations of the correlation between neighbouring residuals. A false alarm costs a
-# search, which is as much as a hundred fits.
+# Standard deviations of the correlation between neighbours, which white noise exceeds three times
+# in a thousand. A false alarm costs a search, which is as much as a hundred fits.
 _ALARM = 2.8
-# Noise alone lets a flexible curve explain up to about half this many variances.
+# The variances that a curve must explain to be a signal. The best peak in 64 values of noise
+# explains as many about once in a hundred times.
+_SIGNAL = 18
+# One rate has too little choice to find much in noise, so a sound fit's errors mean what they say.
+# It is given up only if it explains less than two standard errors.
+_SIGNAL_OF_ONE = 4
+# Below this many, noise may have shaped a curve, so that another basin could be better.
 _CLEAR_SIGNAL = 60
 # At uneven x, a wave of a wrong frequency can take up most of a true one.
 _CLEAR_WAVE = 200
+# The variances that a step up or down for some stretch may explain, beyond the most that is usual.
+_STRETCH = 12
 # With fewer spare points than this, a pattern would not show.
 _FEW_POINTS = 12
+# With fewer points, in all or for each nonlinear parameter, a missed curve could pass for noise.
+_FEWEST_POINTS, _POINTS_PER_PARAMETER = 32, 10
 # The most steps of a grid that are looked for between the closest points.
 _FINEST = 8
 # The chance of a wrong basin that is put up with, to spare a small dataset its search.
 _CHANCE = 3e-5
-# The share of the variance that a start borrowed from another dataset may leave unexplained.
-_NEAR = 0.2
+# What these make of x rises and falls a few times only. A wave or a sawtooth can look like noise.
+_GENTLE = MOVES_VALUES | SUMS | {
+    *("input", "mul", "div", "integer_pow", "pow", "square", "sqrt", "rsqrt", "abs", "max", "min"),
+    *("exp", "expm1", "log", "log1p", "log_size", "tanh", "logistic", "atan", "erf", "erfc"),
+    *("lt", "le", "gt", "ge", "select_n"),
+}  # fmt: skip
+
+
+def lone_builtin(spec: Any) -> Builtin | None:
+    """The built-in model, if the curve is just one."""
+    whole = len(spec.builtins) == 1 and len(spec.builtins[0].places) == len(spec.layout.names)
+    return BUILTINS[spec.builtins[0].name] if whole else None
+
+
+def by_name(outline: Outline, params: Params) -> dict[str, Array]:
+    """All the parameters of a lone built-in model."""
+    merged = outline.curve.merged(params)
+    return {name: merged[place] for name, place in outline.spec.builtins[0].places}
+
+
+def is_white(series: Array, count: Array, fitted: int = 0, waves: bool = False) -> Array:
+    """Whether neighbours are as unrelated as in noise, which fails 3 times in 1,000 for each lag.
+
+    The series is in order of x, with `count` values and then zeros. It is what a fit of `fitted`
+    parameters has left. With `waves`, neighbours that are opposite count as readily as like ones.
+    """
+    # A wave of four points to the cycle shows only between second neighbours.
+    lagged = [series * shifted(series, lag) for lag in (1, 2)[: 1 + waves]]
+    mean, squares, *products = sums([series, series**2, *lagged])
+    # A quantile's residuals are not centred on zero.
+    offset, root = mean**2 / count, xp.sqrt(count)
+    scores = (stack(products) - offset) / (squares - offset) * root
+    # Fitting makes neighbouring residuals a little less alike, which is no pattern.
+    return all_of((scores < _ALARM) & (scores + fitted / root > -(1.2 if waves else 2) * _ALARM))
+
+
+def is_exact(outline: Outline, squares: Array) -> Array:
+    """Whether residuals are within a hundred roundings of the largest value."""
+    return squares <= 1e4 * outline.rounding
 
 
 class Pattern(NamedTuple):
@@ -42,101 +90,174 @@ class Pattern(NamedTuple):
     """Their share of the variance."""
 
 
-def residual_pattern(outline: Outline, residuals: Array, size: int, waves: bool) -> Pattern:
-    """Judge the weighted residuals of a fit with `size` parameters."""
-    ordered, weights = outline.sort(barrier(residuals)), outline.root**2
-    # A wave of four points to the cycle shows only between second neighbours.
-    lagged = [
-        ordered * jnp.pad(ordered[lag:], (0, lag))[: len(ordered)] for lag in (1, 2)[: 1 + waves]
-    ]
+def residual_pattern(outline: Outline, residuals: Array) -> Pattern:
+    """Judge the weighted residuals of a fit."""
+    size, waves = len(outline.spec.layout.free), bool(outline.spec.structure.angles)
+    residuals, weights, spare = barrier(residuals), outline.root**2, outline.count - size
     centred = weights * outline.centred
-    mean, squares, weight, first, second, *products = sums(
-        [residuals, residuals**2, weights, centred, centred * outline.centred, *lagged]
+    squares, weight, first, second = sums(
+        [residuals**2, weights, centred, centred * outline.centred]
     )
-    count, spread = outline.count, second - first**2 / weight
-    # A quantile's residuals are not centred on zero.
-    offset = mean**2 / count
-    scores = (jnp.stack(products) - offset) / (squares - offset) * jnp.sqrt(count)
-    # Fitting makes neighbouring residuals a little less alike, which is no pattern.
-    calm = (
-        (scores < _ALARM) & (scores + size / jnp.sqrt(count) > -(1.2 if waves else 2) * _ALARM)
-    ).all()
-    exact = squares <= 1e4 * count * epsilon() ** 2
-    structured = ~exact & (~calm | (count - size < _FEW_POINTS))
-    weak = (spread - squares) * (count - size) < (_CLEAR_WAVE if waves else _CLEAR_SIGNAL) * squares
-    return Pattern(structured, weak, squares / spread)
+    variation = second - first**2 / weight
+    white = is_white(outline.sort(residuals), outline.count, size, waves)
+    structured = ~is_exact(outline, squares) & (~white | (spare < _FEW_POINTS))
+    weak = (variation - squares) * spare < (_CLEAR_WAVE if waves else _CLEAR_SIGNAL) * squares
+    return Pattern(structured, weak, squares / variation)
 
 
-def too_close_for_chance(left: Array, spare: Array) -> Array:
-    """Whether a simple curve that leaves this share of the variance must be in the right basin.
+def is_doubtful(outline: Outline, params: Array) -> Array:
+    """Whether an optimum may be only a local one."""
+    builtin = lone_builtin(outline.spec)
+    structured, weak, left = residual_pattern(outline, outline.residuals(params))
+    if builtin and builtin.simple:
+        # The chance that a wrong basin comes so close is about that share to half the spare points.
+        structured &= ~(left <= xp.minimum(0.01, _CHANCE ** (2 / (outline.count - len(params)))))
+    doubted = structured | weak | sparse_wave(outline) | is_spurious(outline, params)
+    if len(outline.spec.structure.terms) > 1:
+        doubted |= has_faint_term(term_strengths(outline, params))
+    if builtin and builtin.doubtful:
+        doubted |= builtin.doubtful(outline, by_name(outline, params))
+    return doubted
 
-    The chance that a wrong one comes so close is about that share to half the spare points.
-    """
-    return left <= jnp.minimum(0.01, _CHANCE ** (2 / spare))
 
-
-def sparse_wave(outline: Outline, structure: Structure) -> Array:
+def sparse_wave(outline: Outline) -> Array:
     """Whether the points are so few that waves of many frequencies pass close to them all."""
-    if not structure.angles:
-        return jnp.zeros((), bool)
+    if not outline.spec.structure.angles:
+        return xp.zeros(1, bool)
     places = outline.count
     if len(outline.curve.inputs) == 1:
         # A repeat at the same x does nothing to tell one frequency from another.
-        x = outline.sort(jnp.where(outline.used, outline.x, jnp.nan))
-        places = places - (x[1:] == x[:-1]).sum()
-    return places - len(structure.layout.free) < _FEW_POINTS
+        x = outline.sort(outline.x)
+        places = 1 + sums([outline.neighbours(x, 1) != x])[0]
+    return places - len(outline.spec.layout.free) < _FEW_POINTS
 
 
-def faint_term(outline: Outline, structure: Structure, params: Array) -> Array:
-    """Whether a sum has a term so unsure of its height that it might serve better elsewhere."""
-    # Swapping two terms of one parameter each, as of two decays, gives nothing new.
-    if len(structure.heights) < 2 or len(structure.nonlinear) < 3:
-        return jnp.zeros((), bool)
-    curve, index = outline.curve, np.array(structure.heights)
-    residuals, columns = curve.slopes(
-        lambda point: curve.keep(outline.root * (curve.values(point) - outline.y)), params
-    )
-    products = gram([*columns, residuals])
-    spreads = jnp.square(inverse_root(products[:-1, :-1], None)[0][index]).sum(axis=1)
-    noise = products[-1, -1] / (outline.count - len(params))
-    return (params[index] ** 2 < _CLEAR_SIGNAL * spreads * noise).any()
+def term_strengths(outline: Outline, params: Array) -> Array:
+    """The variances that each term explains, beyond what the others could to first order."""
+    terms, size = outline.spec.structure.terms, len(params)
+    values, columns = outline.curve.slopes(params)
+    columns = list(map(outline.weigh, columns))
+    largest = stack(maxima([abs(column) for column in columns]))
+    columns = [a * factor for a, factor in zip(columns, reciprocal(largest), strict=True)]
+    products = gram([*columns, outline.weigh(values - outline.y)])
+    noise = xp.maximum(products[-1, -1], outline.rounding) / xp.maximum(outline.count - size, 1)
+
+    count, many = width(products), len(terms)
+    scales = shared([[i in term.heights for term in terms] for i in range(size)])
+    others = shared([[i not in term.heights + term.params for term in terms] for i in range(size)])
+    heights = as_columns(xp.where(scales, (params * largest)[:, None], 0), count)
+    matrix = repeat(products[:-1, :-1], many)
+    overlaps = apply(matrix, heights)
+    shares, _ = eliminate(matrix, overlaps[:, None], as_columns(others, count))
+    return as_candidates(total(overlaps * (heights - shares[:, 0])), many, count) / noise
 
 
-def is_near(outline: Outline, squares: Array) -> Array:
-    """Whether a start with this sum of squares leaves little but point-to-point noise."""
-    steps = outline.root * (outline.neighbours(outline.y, 1) - outline.y)
-    noise, spread = sums([steps**2 / 2, (outline.root * outline.centred) ** 2])
-    return squares <= _NEAR * spread + jnp.minimum(1.5 * noise, 0.3 * spread)
+def has_faint_term(strengths: Array) -> Array:
+    """Whether a sum has a term that explains so little that it might serve better elsewhere."""
+    return ~all_of(strengths > _CLEAR_SIGNAL)
 
 
-def spurious(outline: Outline, structure: Structure, params: Sequence[Array] | Array) -> Array:
+def is_spurious(outline: Outline, params: Params) -> Array:
     """Whether these parameters are not what the model is meant to take, however well they fit."""
-    builtin = BUILTINS.get(outline.curve.setting.builtin or "")
-    if builtin is None or builtin.spurious is None:
-        return _aliased(outline, structure, params)
-    return builtin.spurious(outline, outline.curve.named(params))
-
-
-def _aliased(outline: Outline, structure: Structure, params: Sequence[Array] | Array) -> Array:
-    """Whether some wave turns by more than half a cycle in each step of the points' grid."""
-    curve, found = outline.curve, jnp.zeros((), bool)
-    if not structure.angles or len(curve.inputs) > 1:
-        return found
-    merged = structure.layout.merge(params, curve.data.fixed)
-    gaps = outline.neighbours(outline.x, 1) - outline.x
-    apart = outline.used & (gaps != 0)
-    most = jnp.pi * _steps_in_least_gap(outline, gaps, apart)
-    for angle in structure.program.bind(curve.inputs, curve.data.consts, structure.angles)(merged):
-        if angle.shape == outline.x.shape:
-            least, _ = outline.span_of(jnp.abs(outline.neighbours(angle, 1) - angle), apart)
-            found = found | ((least > most) & apart.any())
+    builtin, structure = lone_builtin(outline.spec), outline.spec.structure
+    if builtin and builtin.spurious:
+        return builtin.spurious(outline, by_name(outline, params))
+    if not structure.angles or len(outline.curve.inputs) > 1:
+        return xp.zeros(1, bool)
+    # A wave is an alias if it turns by more than half a cycle in each step of the points' grid.
+    x = outline.sort(outline.x)
+    gaps = outline.neighbours(x, 1) - x
+    apart, found = gaps != 0, xp.zeros(1, bool)
+    most = np.pi * _steps_in_least_gap(outline, gaps, apart)
+    for angle in real_nodes(outline.curve.model, outline.curve.merged(params), structure.angles):
+        if len(angle) == len(x):
+            angle = outline.sort(angle)
+            least, _ = outline.span_of(abs(outline.neighbours(angle, 1) - angle), apart)
+            found = found | ((least > most) & (least < xp.inf))
     return found
 
 
 def _steps_in_least_gap(outline: Outline, gaps: Array, apart: Array) -> Array:
     """Gaps of three and four days lie on a grid of one. Without a grid, the least is the step."""
-    ratios = jnp.where(apart, gaps * (1 / outline.span_of(gaps, apart)[0]), 0)
-    misses = maxima([jnp.abs(k * ratios - jnp.round(k * ratios)) for k in range(1, _FINEST + 1)])
+    ratios = xp.where(apart, gaps * (1 / outline.span_of(gaps, apart)[0]), 0)
+    misses = maxima([abs(k * ratios - xp.round(k * ratios)) for k in range(1, _FINEST + 1)])
     # Even x that have been rounded lie on a finer grid too, but barely tell an alias from a wave.
     even = (misses[0] < 0.26) & (outline.count > _FEW_POINTS)
-    return jnp.where(even, 1, jnp.argmax(jnp.stack(misses) < 1e-3) + 1).astype(gaps.dtype)
+    return as_float(xp.where(even, 1, xp.argmax(stack(misses) < 1e-3, 0) + 1))
+
+
+def shows_along_x(spec: Any) -> bool:
+    """Whether any signal that a model could fit would show as a stretch of high or low values."""
+    program = spec.program
+    used = {node.op for index, node in enumerate(program.nodes) if program.inputs_of(index)}
+    # The one built-in with a derivative of its own is a peak.
+    known = {"custom_jvp_call", "pick"} if lone_builtin(spec) else set()
+    return program.pointwise and len(spec.predictors) == 1 and used - known <= _GENTLE
+
+
+def is_noise(outline: Outline, params: Array, sound: Array) -> Array:
+    """The null-model test: neither this fit nor any stretch of the data stands out from the baseline.
+
+    The baseline is what the model can be whatever its nonlinear parameters are: under a peak, the
+    constant. Data that do not stand out from it say nothing of those parameters. A descent would
+    follow a spike or a slope of the noise for hundreds of iterations, and a search find another.
+    """
+    nonlinear, count = len(outline.spec.structure.nonlinear), outline.count
+    left = _beyond_baseline(outline, params)
+    before, after = sums([left**2, outline.residuals(params) ** 2])
+    gain = (before - after) / after * (count - len(params))
+    enough = count >= max(_FEWEST_POINTS, _POINTS_PER_PARAMETER * nonlinear)
+    # A fit that is worse than the baseline has more descending to do.
+    slight = (gain > -0.1) & (gain < xp.where(sound & (nonlinear == 1), _SIGNAL_OF_ONE, _SIGNAL))
+    left = outline.sort(left)
+    return (
+        enough
+        & ~is_exact(outline, before)
+        & slight
+        & is_white(left, count)
+        & _is_level(outline, left)
+    )
+
+
+def _beyond_baseline(outline: Outline, params: Array) -> Array:
+    """The weighted residuals of the best baseline. NaN if the model has none."""
+    projection, structure = Projection(outline), outline.spec.structure
+    nonlinear = rows(params, structure.nonlinear)
+    basis, left = projection.beyond(nonlinear, structure.baseline)
+    if structure.offset:
+        return left * xp.nan
+    if len(structure.heights) < 2:
+        return left
+    # In low + (high - low) * step, each column has a shape but their sum has none.
+    ones = [xp.ones(1) * (param in structure.heights) for param in structure.linear]
+    here, there = (
+        outline.weigh(outline.curve.values(projection.merge(ones, point)))
+        for point in (nonlinear, xp.where(nonlinear == 0, 1, 1.37 * nonlinear))
+    )
+    change, size = sums([(here - there) ** 2, here**2])
+    for unit in basis:
+        here = here - unit * sums([unit * here])[0]
+    overlap, squares = sums([here * left, here**2])
+    stays = (change * outline.count <= 1e4 * outline.rounding * size) & (squares > 1e-8 * size)
+    return left - xp.where(stays, here * overlap / squares, 0)
+
+
+def _is_level(outline: Outline, series: Array) -> Array:
+    """Whether sorted residuals are as light-tailed as normal noise, and as level in every stretch."""
+    root, count, length = outline.sort(outline.root), outline.count, len(series)
+    sizes, squares, mean, weight = sums([abs(series), series**2, root * series, root**2])
+    # A few tall peaks would swell the root mean square, and hide behind it.
+    noise = sizes / count * (np.pi / 2) ** 0.5
+    light = (1 - noise / xp.sqrt(squares / count)) / 0.27 * xp.sqrt(count) < _ALARM
+    centred = mean**2 < 1e-4 * weight * noise**2
+
+    def widen(power: Any, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        totals, weights, level = state
+        variance = weights * xp.where(centred, 1 - weights / weight, 1)
+        scores = xp.where(weights < 0.75 * weight, totals**2 * reciprocal(variance), 0)
+        # The narrower the stretches, the more there are for chance to choose from.
+        usual = 2 * xp.log(xp.maximum(count / (1 << power), 2))
+        level = level & (maxima([scores])[0] < (usual + _STRETCH) * noise**2)
+        return *(part + xp.roll(part, 1 << power, 0) for part in (totals, weights)), level
+
+    return for_each((length - 1).bit_length(), widen, (root * series, root**2, light))[2]

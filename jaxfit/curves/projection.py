@@ -1,204 +1,257 @@
 """Variable projection: for any values of the nonlinear parameters, solve for the linear ones."""
 
-from builtins import object as anyone  # PORT
 from collections.abc import Sequence
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-from jaxfit.arrays.backend import epsilon
-from jaxfit.arrays.linalg import eliminate, reciprocal
-from jaxfit.arrays.sums import gram, maxima, sums, symmetric, total
+from jaxfit.arrays.backend import Array, barrier, epsilon, on_host, xp
+from jaxfit.arrays.columns import Batched, as_candidates, as_columns, join, repeat, stack, width
+from jaxfit.arrays.linalg import apply, diagonal, eliminate, identity, reciprocal, transpose
+from jaxfit.arrays.sums import gram, maxima, product, sums
+from jaxfit.curves.curve import Params
 from jaxfit.curves.outline import Outline
-from jaxfit.curves.structure import Structure
 from jaxfit.expressions.elementary import log
 from jaxfit.solver.local import Box, Level, Quadratic, clip
 
 # Roundings added to the diagonal, so that columns which depend on each other can be solved for.
 _RIDGE = 32
+# On the host, candidates are screened in slices whose arrays have about this many values.
+_SLICE = 1 << 16
 
 
-class Projection:
+def rows(array: Array, chosen: Sequence[int]) -> Array:
+    """Some entries of a vector of parameters."""
+    return array[np.array(chosen, int)]
+
+
+def limits_of(box: Box | None, chosen: Sequence[int]) -> Box | None:
+    """The bounds of some of the parameters."""
+    return box and Box(*(rows(end, chosen) for end in box))
+
+
+class Projection(Batched):
     """Least squares on an outline, as a function of the nonlinear parameters alone."""
 
-    def __init__(
-        self, outline: Outline, structure: Structure, box: Box | None, y: Array | None = None
-    ) -> None:
-        self.outline, self.curve, self.structure = outline, outline.curve, structure
-        self.y = outline.y if y is None else y
-        self.linear, self.nonlinear = (
-            np.array(i, int) for i in (structure.linear, structure.nonlinear)
-        )
-        self._order = np.argsort(structure.linear + structure.nonlinear)
-        self._size = len(structure.linear)
-        self.box, self.counts = box, self.curve.setting.errors == "poisson"
-        self._box = box and Box(box.lower[self.linear], box.upper[self.linear])
-        self.rounding = epsilon() ** 2 * sums([self._weigh(self.y) ** 2])[0]
+    def __init__(self, outline: Outline) -> None:
+        self.outline, self.spec, self.box = outline, outline.spec, outline.curve.data.box
+        self.active = None
+        """Marks the linear parameters that take part, if not all do. The others are zero."""
+
+    @property
+    def linear(self) -> tuple[int, ...]:
+        return self.spec.structure.linear
+
+    @property
+    def nonlinear(self) -> tuple[int, ...]:
+        return self.spec.structure.nonlinear
 
     def near(self, params: Array) -> "Projection":
         """With the weights that rank curves like this one as the loss would. It may be NaN."""
-        if not self.counts:
+        if self.spec.errors != "poisson":
             return self
-        return Projection(Outline(self.curve, params), self.structure, self.box)
+        root = self.outline.weights_for(xp.maximum(self.outline.curve.values(params), 0.2))
+        return self.replace(outline=self.outline.replace(root=root))
 
-    def join(
-        self, linear: Sequence[Array] | Array, nonlinear: Sequence[Array] | Array
-    ) -> list[Array]:
-        both = [*linear, *nonlinear]
-        return [both[i] for i in self._order]
+    def onto(self, y: Array) -> "Projection":
+        """The same for other values of y."""
+        return self.replace(outline=self.outline.replace(y=self.outline.curve.keep(y)))
 
-    def residuals(self, params: Sequence[Array] | Array) -> Array:
-        return self._weigh(self.curve.values(params) - self.y)
+    def merge(self, linear: Params | None, nonlinear: Params) -> list[Array]:
+        """All the free parameters. Without linear ones, those are zero."""
+        both = [*([xp.zeros(1)] * len(self.linear) if linear is None else linear), *nonlinear]
+        return [both[i] for i in np.argsort(self.linear + self.nonlinear)]
 
     def misfit(self, params: Array) -> Array:
         """The sum of squares, or for counts the deviance, whose weights favour no one curve."""
-        if not self.counts:
-            return jnp.square(self.residuals(params)).sum()
-        y, values = self.y, self.curve.values(params)
+        curve, y = self.outline.curve, self.outline.y
+        if self.spec.errors != "poisson":
+            return sums([xp.square(self.outline.residuals(params))])[0]
+        values = curve.values(params)
         # Least squares may dip below zero, from where the real descent has yet to lift the curve.
-        mean = jnp.maximum(values, jnp.minimum(y, 1) / 20)
-        terms = mean - y + (mean - values) - y * log(jnp.where(y > 0, mean / y, 1))
-        return 2 * self.curve.keep(self.curve.root**2 * terms).sum()
+        mean = xp.maximum(values, xp.minimum(y, 1) / 20)
+        terms = mean - y + (mean - values) - y * log(xp.where(y > 0, mean / y, 1))
+        return 2 * sums([curve.keep(curve.root**2 * terms)])[0]
 
-    def solve(self, nonlinear: Array) -> tuple[Array, Array]:
-        """All the parameters, and their sum of squares."""
-        linear, squares, *_ = self._solve(nonlinear)
-        return jnp.stack(self.join(linear, nonlinear)), squares
-
-    def screen(self, candidates: Array, shared: bool) -> Array:
-        """The sum of squares of each candidate, infinite where the model is not finite.
-
-        If the candidates and x are `shared` by a batch, its sums are matrix products.
-        """
-        squares = (
-            self._screen_shared(candidates) if shared else jax.vmap(self._solve)(candidates)[1]
-        )
-        return jnp.where(jnp.isfinite(squares), squares, jnp.inf)
+    def solve(self, nonlinear: Array) -> Array:
+        """All the parameters."""
+        return stack(self.merge(self._solve(nonlinear)[0], nonlinear))
 
     def expand(self, nonlinear: Array, scale: Array | None) -> Quadratic:
         """The curvature that is left once the linear parameters follow (Kaufman's form)."""
-        linear, _, free, columns = self._solve(nonlinear)
-        residual, slopes = self.curve.slopes(
-            lambda p: self.residuals(self.join(linear, p)), nonlinear
-        )
-        products, size = gram([*columns, *slopes, residual]), self._size
+        outline, size = self.outline, len(self.linear)
+        linear, free, columns, residual = self._solve(nonlinear)
+        slopes = self._slopes(outline.curve.model, self.merge(linear, nonlinear), self.nonlinear)
+        products = gram([*columns, *map(outline.weigh, slopes), residual])
         left = products[size:, size:]
         if size:
-            explained, _ = eliminate(
-                self._ridged(products[:size, :size]), products[:size, size:], free
-            )
-            left = left - total(products[:size, size:, None] * explained[:, None, :], 0)
-        squares = products[-1, -1]
-        unit = squares / jnp.maximum(self.outline.count - len(self._order), 1)
-        norms = jnp.sqrt(jnp.abs(jnp.diagonal(left)[:-1]))
-        return Quadratic(
-            Level(squares / 2, unit, self.rounding), left[-1, :-1], left[:-1, :-1], norms
+            explained, _ = eliminate(_ridged(products[:size, :size]), products[:size, size:], free)
+            left = left - product(products[size:, :size], explained)
+        squares, spare = products[-1, -1], outline.count - size - len(nonlinear)
+        level = Level(squares / 2, squares / xp.maximum(spare, 1), outline.rounding)
+        return Quadratic(level, left[-1, :-1], left[:-1, :-1], xp.sqrt(abs(diagonal(left)[:-1])))
+
+    def usable(self, params: Array) -> Array:
+        """A start within the bounds, and raised above zero if the loss needs that."""
+        outline = self.outline
+        if self.linear and self.spec.errors != "additive":
+            values = outline.curve.values(params)
+            lowest = outline.span_of(values)[0]
+            floor = outline.span_of(outline.y, outline.used & (outline.y > 0))[0] / 4
+            raised = self.onto(values + floor - lowest).solve(rows(params, self.nonlinear))
+            params = xp.where(lowest > 0, params, raised)
+        return clip(params, self.box)
+
+    def beyond(self, nonlinear: Array, held: Sequence[int]) -> tuple[list[Array], Array]:
+        """An orthonormal basis of some linear parameters' columns, and what they leave of y."""
+        outline, params = self.outline, self.merge(None, nonlinear)
+        target, basis = outline.y, []
+        if self.spec.structure.offset == frozenset():
+            offset = outline.curve.values(params)
+            target = target - xp.where(xp.isfinite(offset), offset, 0)
+        target = outline.weigh(target)
+        for column in self._slopes(outline.curve.model, params, held):
+            column = outline.weigh(column)
+            column = column * reciprocal(maxima([abs(column)])[0])
+            for unit in basis:
+                column = column - unit * sums([unit * column])[0]
+            (squares,) = sums([column**2])
+            basis.append(barrier(xp.where(squares > epsilon(), column / xp.sqrt(squares), 0)))
+            target = target - basis[-1] * sums([basis[-1] * target])[0]
+        return basis, barrier(target)
+
+    def screen(
+        self, candidates: Sequence[Array], heights: Sequence[int], basis: list[Array], left: Array
+    ) -> tuple[Array, Array]:
+        """For each candidate, the sum of squares that some linear parameters leave, and the first.
+
+        The nonlinear parameters are `(candidates, datasets)`, and `basis` and `left` come from
+        `beyond`. The sum is infinite where the model is not finite. If the datasets share x and
+        the candidates, the model is evaluated once for them all, and the sums are matrix products.
+        """
+        curve, root = self.outline.curve, self.outline.root
+        count, many = width(candidates, curve.model, curve.data.fixed), len(candidates[0])
+        weights, vectors = root**2, [root * vector for vector in (*basis, left)]
+        size = max(_SLICE // max(curve.length * count, width(left) // 2), 1) if on_host() else many
+        slices = (
+            [row[first : first + size] for row in candidates] for first in range(0, many, size)
         )
+        found = [self._screen(part, heights, count, weights, vectors) for part in slices]
+        gains, first = (join(parts) for parts in zip(*found, strict=True))
+        squares = sums([left**2])[0] - gains
+        return xp.where(xp.isfinite(squares), squares, xp.inf), first
 
-    def lift(self, params: Array) -> Array:
-        """Raise a curve that dips to zero or below, as far as its linear parameters can do that."""
-        if not self._size:
-            return params
-        values = self.curve.values(params)
-        lowest = self.outline.span_of(values)[0]
-        floor = self.outline.span_of(self.y, self.curve.used & (self.y > 0))[0] / 4
-        raised = Projection(
-            self.outline, self.structure, self.box, self.curve.keep(values + floor - lowest)
+    def _screen(
+        self, candidates: list, heights: Sequence[int], count: int, weights: Array, vectors: list
+    ) -> tuple[Array, Array]:
+        curve, many = self.outline.curve, len(candidates[0])
+        model, fixed = repeat((curve.model, curve.data.fixed), many)
+        params = self.merge(None, [as_columns(row, count) for row in candidates])
+        found = self._slopes(model, params, heights, fixed)
+        if shaped := bool(self.spec.structure.offset):
+            found.append(model.values(self.spec.layout.merge(params, fixed)))
+        columns, sizes, faults = [], [], False
+        for column in as_candidates(found, many, count):
+            finite = xp.isfinite(column)
+            column, faults = xp.where(finite, column, 0), faults | ~finite
+            sizes.append(abs(column).max(0))
+            columns.append(column * reciprocal(sizes[-1]))
+        if not columns:
+            return (xp.zeros((many, 1)),) * 2
+
+        # The inner products of the columns, less their parts along the basis, and with what is left.
+        *along, right = ([_inner(column, vector) for column in columns] for vector in vectors)
+        matrix = {}
+        for i, j in zip(*np.triu_indices(len(columns)), strict=True):
+            whole = _inner(columns[i] * columns[j], weights) * (1 + _RIDGE * epsilon() * (i == j))
+            matrix[i, j] = matrix[j, i] = whole - sum(part[i] * part[j] for part in along)
+        box = limits_of(self.box, heights)
+        ends = (
+            [(box.lower[i] * sizes[i], box.upper[i] * sizes[i]) for i in range(len(heights))]
+            if box
+            else []
         )
-        return jnp.where(lowest > 0, params, raised.solve(params[self.nonlinear])[0])
-
-    def _weigh(self, vector: Array) -> Array:
-        return self.curve.keep(self.outline.root * vector)
-
-    def _basis(self, nonlinear: Array) -> tuple[Array, Sequence[Array]]:
-        """The model with its linear parameters at zero, and what each of them multiplies."""
-        zeros = jnp.zeros(self._size, nonlinear.dtype)
-        if not self._size:
-            return self.curve.values(nonlinear), []
-        return self.curve.slopes(
-            lambda linear: self.curve.values(self.join(linear, nonlinear)), zeros
+        shares = _regress(matrix, right, sizes[-1:] if shaped else [], ends)
+        gains = sum(
+            share * (2 * right[i] - sum(matrix[i, j] * other for j, other in enumerate(shares)))
+            for i, share in enumerate(shares)
         )
+        if on_host() and not np.any(faults):
+            return gains, shares[0]
+        return xp.where(_inner(faults.astype(weights.dtype), weights) > 0, xp.nan, gains), shares[0]
 
-    def _solve(self, nonlinear: Array) -> tuple[Array, Array, Array | None, list[Array]]:
-        offset, columns = self._basis(nonlinear)
-        target = self._weigh(self.y - offset)
-        if not self._size:
-            return nonlinear[:0], sums([target**2])[0], None, []
-        columns = [self._weigh(column) for column in columns]
+    def _slopes(
+        self, model: Array, params: list[Array], among: Sequence[int], fixed: Array = None
+    ) -> list[Array]:
+        """The model's derivatives in some parameters, without the work that only its value needs."""
+        layout, fixed = self.spec.layout, self.outline.curve.data.fixed if fixed is None else fixed
+        wanted = tuple((layout.free[i],) for i in among)
+        return list(model.derivatives(layout.merge(params, fixed), wanted)) if wanted else []
+
+    def _solve(self, nonlinear: Array) -> tuple[Array, Array | None, list[Array], Array]:
+        """The linear parameters, which of them are free, their columns, and the residuals."""
+        outline, params = self.outline, self.merge(None, nonlinear)
+        if self.spec.structure.offset is None:
+            columns, target = self._slopes(outline.curve.model, params, self.linear), outline.y
+        else:
+            offset, columns = outline.curve.slopes(params, self.linear)
+            target = outline.y - offset
+        target, columns = outline.weigh(target), list(map(outline.weigh, columns))
+        if not columns:
+            return nonlinear[:0], None, [], -target
+        if self.active is not None:
+            columns = [xp.where(on, a, 0) for on, a in zip(self.active, columns, strict=True)]
         # exp(k x) in calendar years has a square that overflows.
-        shrink = reciprocal(jnp.stack(maxima([jnp.abs(column) for column in columns])))
+        shrink = reciprocal(stack(maxima([abs(column) for column in columns])))
         columns = [column * factor for column, factor in zip(columns, shrink, strict=True)]
         linear, free = self._coefficients(gram([*columns, target]), shrink)
         # On a high baseline, the sum that the normal equations give has lost every digit.
-        left = target - sum(map(jnp.multiply, columns, linear * reciprocal(shrink)))
-        return linear, sums([left**2])[0], free, columns
-
-    def _screen_shared(self, candidates: Array) -> Array:
-        """Each inner product is an array over the candidates, so the rest is one loop over them."""
-        offsets, columns = jax.vmap(self._basis)(candidates)
-        undefined = ~jnp.isfinite(jnp.stack([*columns, offsets])).all(axis=0)
-        offsets, *columns = (jnp.where(undefined, 0, each) for each in (offsets, *columns))
-        shrink = [reciprocal(jnp.abs(column).max(axis=1)) for column in columns]
-        columns = [column * factor[:, None] for column, factor in zip(columns, shrink, strict=True)]
-        weights, y = self.outline.root**2, self.y
-        rows = [[(a * b) @ weights for b in columns[: i + 1]] for i, a in enumerate(columns)]
-        energy = jnp.broadcast_to(sums([weights * y**2])[0], len(candidates))
-        with_y = [*(column @ (weights * y) for column in columns), energy]
-
-        def with_what_is_left(with_y: list[Array]) -> list[Array]:
-            """Those with y less the offset."""
-            less = [(column * offsets) @ weights for column in columns]
-            own = 2 * offsets @ (weights * y) - offsets**2 @ weights
-            less.append(jnp.where(undefined.astype(y.dtype) @ weights > 0, -jnp.inf, own))
-            return list(map(jnp.subtract, with_y, less))
-
-        # Most models have no part that a linear parameter does not multiply.
-        needed = anyone((offsets != 0).any() | undefined.any())
-        rows.append(lax.cond(needed, with_what_is_left, list, with_y))
-        if self._box is None or not self._size:
-            return _unexplained(rows)
-        return jax.vmap(self._unexplained_in_box)(rows, jnp.stack(shrink, axis=1))
-
-    def _unexplained_in_box(self, rows: list[list[Array]], shrink: Array) -> Array:
-        products = symmetric([entry for row in rows for entry in row])
-        scaled = self._coefficients(products, shrink)[0] * reciprocal(shrink)
-        fitted = total(self._ridged(products[:-1, :-1]) * scaled)
-        return products[-1, -1] - total(scaled * (2 * products[:-1, -1] - fitted))
+        fitted = sum(map(xp.multiply, columns, linear * reciprocal(shrink)))
+        if self.active is not None:
+            linear = xp.where(self.active, linear, 0)
+        return linear, free, columns, fitted - target
 
     def _coefficients(self, products: Array, shrink: Array) -> tuple[Array, Array | None]:
         """Solve the normal equations within the bounds: the parameters, and which are free."""
-        matrix, right, free = self._ridged(products[:-1, :-1]), products[:-1, -1], None
-        scaled = eliminate(matrix, right[:, None])[0][:, 0]
-        linear = clip(scaled * shrink, self._box)
-        if self._box is not None:
-            free = linear == scaled * shrink
-            held = jnp.where(free, 0, linear * reciprocal(shrink))
-            scaled = (
-                held + eliminate(matrix, (right - total(matrix * held))[:, None], free)[0][:, 0]
-            )
-            linear = clip(jnp.where(free, scaled * shrink, linear), self._box)
-        return linear, free
-
-    def _ridged(self, matrix: Array) -> Array:
-        identity = np.eye(self._size, dtype=matrix.dtype)
-        return matrix * (1 + _RIDGE * epsilon() * identity)
+        matrix, right = _ridged(products[:-1, :-1]), products[:-1, -1]
+        unbounded = eliminate(matrix, right[:, None])[0][:, 0] * shrink
+        if (box := limits_of(self.box, self.linear)) is None:
+            return unbounded, None
+        linear = clip(unbounded, box)
+        free = linear == unbounded
+        held = xp.where(free, 0, linear * reciprocal(shrink))
+        scaled = eliminate(matrix, (right - apply(matrix, held))[:, None], free)[0][:, 0]
+        return clip(xp.where(free, scaled * shrink, linear), box), free
 
 
-def _unexplained(rows: list[list[Array]]) -> Array:
-    """The sum of squares that a regression leaves, from the lower triangle of inner products.
+def _ridged(matrix: Array) -> Array:
+    return matrix * (1 + _RIDGE * epsilon() * identity(len(matrix)))
 
-    `eliminate` would stack them in small matrices, which XLA is slow to lay out for each candidate.
+
+def _inner(columns: Array, vector: Array) -> Array:
+    """The inner product of each candidate's column with its dataset's vector."""
+    if columns.shape[-1] == 1:
+        return transpose(columns[..., 0]) @ vector
+    if on_host():
+        return np.einsum("pcd,pd->cd", columns, np.broadcast_to(vector, columns[:, 0].shape))
+    return sums([columns * vector[:, None]])[0]
+
+
+def _regress(matrix: dict, right: list[Array], known: list[Array], ends: list) -> list[Array]:
+    """Solve normal equations whose last unknown may be `known`, and clip each of the others.
+
+    The entries are separate arrays: XLA is slow to lay out a small matrix for each candidate.
     """
-    while len(rows) > 1:
-        (pivot,), *rest = rows
-        inverse = reciprocal(pivot * (1 + _RIDGE * epsilon()))
-        rows = [
-            [
-                entry - row[0] * inverse * other[0]
-                for entry, other in zip(row[1:], rest, strict=False)
-            ]
-            for row in rest
-        ]
-    return rows[0][0]
+    size, matrix, right = len(right), dict(matrix), list(right)
+    unknown = range(size - len(known))
+    inverses, shares = [], list(known)
+    for k in unknown:
+        inverses.append(reciprocal(matrix[k, k]))
+        for i in unknown[k + 1 :]:
+            factor = matrix[k, i] * inverses[k]
+            right[i] = right[i] - factor * right[k]
+            matrix.update({(i, j): matrix[i, j] - factor * matrix[k, j] for j in range(i, size)})
+    for k in reversed(unknown):
+        later = sum(matrix[k, j] * share for j, share in enumerate(shares, k + 1))
+        share = (right[k] - later) * inverses[k]
+        shares.insert(0, xp.fmin(xp.fmax(share, ends[k][0]), ends[k][1]) if ends else share)
+    return shares

@@ -1,164 +1,154 @@
-"""A deterministic search for the best basin of one dataset, for a model with no start values."""
+"""A deterministic search for the best basin of each dataset, by rounds of draws and short fits."""
 
-from functools import partial
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-from jaxfit.curves.checks import faint_term, residual_pattern, sparse_wave, spurious
-from jaxfit.curves.draws import Drawer, uniforms
-from jaxfit.curves.projection import Projection
-from jaxfit.solver.local import Box, clip
+from jaxfit.arrays.backend import Array, xp
+from jaxfit.arrays.columns import (
+    as_candidates,
+    as_columns,
+    pick,
+    positions,
+    repeat,
+    stack,
+    width,
+)
+from jaxfit.arrays.loops import for_each, iterate
+from jaxfit.curves.checks import (
+    has_faint_term,
+    is_spurious,
+    residual_pattern,
+    sparse_wave,
+    term_strengths,
+)
+from jaxfit.curves.draws import CHOICES, Drawer, uniforms
+from jaxfit.curves.outline import Outline
+from jaxfit.curves.projection import Projection, limits_of, rows
+from jaxfit.solver.local import Box, holding
 from jaxfit.solver.newton import minimize, resolution
 
-# A round draws two sets of candidates: fresh ones, and variations of the best so far. The most
-# promising few of each set are then fitted.
-_DRAWS = 64
-_FITTED = 4
+# A round fits this many starts, each the best of so many draws. The first is the best fit so far.
+# Half are fresh, and the rest vary that fit.
+_STARTS, _DRAWS = 8, 16
 _ITERATIONS = 25
 _ROUNDS_PER_PARAMETER = 4
 _MOST_ROUNDS = 24
-# A sweep fits from this many dips of its grid for each parameter. They are near their optima.
-_DIPS, _DIP_ITERATIONS = 2, 7
 # A fit to counts has this many stages, each weighted by the curve of the one before. That leaves
 # this many variances of slack.
 _STAGES, _COUNTS_SLACK = 3, 3e-3
 
-Outcome = tuple[Array, Array, Array]
-
 
 class _Best(NamedTuple):
     params: Array
-    nonlinear: Array
     origin: Array
+    """The nonlinear parameters from which it was reached."""
     value: Array
+    residuals: Array
     hits: Array
     """How many fresh candidates ended here."""
     rounds: Array
     settled: Array
 
 
-def search(
-    whole: Projection, thin: Projection, box: Box | None, held: Array, params: Array
-) -> Outcome:
+def search(outline: Outline, held: Array, params: Array) -> tuple[Array, Array, Array]:
     """The best parameters found, where the way to them began, and whether they beat `params`.
 
-    Parameters that are not NaN in `held` keep those values. `params` may be NaN. Candidates are
-    fitted to the `thin` data, which may be a part of the `whole`.
+    Parameters that are not NaN in `held` keep those values. `params` may be NaN.
     """
-    outline, structure = whole.outline, whole.structure
-    index, size = whole.nonlinear, len(structure.nonlinear)
-    held, most = held[index], min(_ROUNDS_PER_PARAMETER * size, _MOST_ROUNDS)
-    thorough = sparse_wave(outline, structure)
-    lower, upper = (end[index] for end in box) if box else (-jnp.inf, jnp.inf)
-    limits = Box(jnp.where(jnp.isnan(held), lower, held), jnp.where(jnp.isnan(held), upper, held))
+    whole, thin = Projection(outline), Projection(outline.thinned())
+    nonlinear, none = rows(params, whole.nonlinear), xp.zeros(1, np.int32)
+    first = _Best(params, nonlinear, xp.full(1, xp.inf), outline.centred, none, none, none > 0)
+    best = iterate(_improve, _is_unsettled, first, whole, thin, rows(held, whole.nonlinear))
 
-    def promising(near: Array, base: Array, signal: Array, indices: Array) -> Array:
-        choices = uniforms(indices, size, base.dtype)
-        # A variation redraws some of the parameters, and always at least one.
-        luck = choices[..., -1]
-        redrawn = (luck < 0.4) | (luck == luck.min(axis=1, keepdims=True))
-        given = jnp.where(jnp.isnan(held), jnp.where(redrawn, jnp.nan, base), held)
-        candidates = jax.vmap(Drawer(outline, structure, box, signal).draw)(given, choices)
-        squares = thin.near(near).screen(candidates, shared=False)
-        # At repeated x most draws of a frequency are aliases, which would take every place.
-        squares = jnp.where(jax.vmap(partial(_is_spurious, whole))(candidates), jnp.inf, squares)
-        return candidates[lax.top_k(-squares, _FITTED)[1]]
+    whole = whole.near(best.params)
+    found, origin = (whole.solve(a) for a in (rows(best.params, whole.nonlinear), best.origin))
+    before, after = whole.misfit(params), whole.misfit(found)
+    margin = 1e-6 * before / outline.count + 1e3 * outline.rounding
+    worse = ~(before <= after + margin) | is_spurious(outline, params)
+    return whole.usable(found), origin, xp.isfinite(best.value) & worse
 
-    def improve(carry: tuple[_Best, Array]) -> tuple[_Best, Array]:
-        best, left = carry
-        found = jnp.isfinite(best.value)
-        bases = jnp.stack([best.nonlinear * jnp.nan, jnp.where(found, best.nonlinear, jnp.nan)])
-        signals = jnp.stack([outline.centred, jnp.where(found, left, outline.centred)])
-        indices = (best.rounds * 2 * _DRAWS + jnp.arange(2 * _DRAWS)).reshape(2, -1)
-        # Weights from the best curve would count against fresh candidates, which are unlike it.
-        nears = jnp.stack([best.params * jnp.nan, best.params])
-        starts = jax.vmap(promising)(nears, bases, signals, indices).reshape(-1, size)
-        # The best so far goes first, to be fitted further, and wins any tie.
-        starts = jnp.vstack([best.nonlinear, starts[:-1]])
-        nears = nears[np.repeat([1, 0, 1], [1, _FITTED, _FITTED - 1])]
-        fit = partial(_fit, whole, thin, limits, _ITERATIONS)
-        ends, nears, values, slack = jax.vmap(fit)(starts, nears)
-        ties = values <= values.min() + slack[jnp.argmin(values)]
-        winner = jnp.argmax(ties)
-        fresh = (np.arange(len(starts)) > 0) & ((np.arange(len(starts)) <= _FITTED) | ~found)
-        hits = jnp.where(ties[0], best.hits, 0) + (ties & fresh).sum(dtype=jnp.int32)
-        full = whole.near(nears[winner])
-        residuals = full.residuals(solved := full.solve(ends[winner])[0])
-        patterned, weak, _ = residual_pattern(
-            full.outline, residuals, len(params), bool(structure.angles)
-        )
-        settled = jnp.where(patterned | weak, (hits >= 4) & (best.rounds >= most // 2), hits >= 2)
+
+def _is_unsettled(best: _Best, *_: object) -> Array:
+    return ~best.settled
+
+
+def _improve(best: _Best, whole: Projection, thin: Projection, held: Array) -> _Best:
+    """One round."""
+    outline, count, slots = whole.outline, width(best), positions(_STARTS)
+    found = xp.isfinite(best.value)
+    fresh = (slots > 0) & ((slots <= _STARTS // 2) | ~found)
+    # Weights from the best curve would count against fresh candidates, which are unlike it.
+    nears = as_columns(xp.where(fresh, xp.nan, best.params[:, None]), count)
+    each, part, given = repeat((whole, thin, held), _STARTS)
+    starts = _starts(best, each, part.near(nears), given, fresh)
+
+    box = holding(~xp.isnan(given), given, limits_of(part.box, part.nonlinear))
+    ends = as_candidates((starts, *_fit(each, part, box, starts, nears)), _STARTS, count)
+    starts, params, values, slack = ends
+    ties = values <= values.min(0) + pick(slack, xp.argmin(values, 0))
+    winner = xp.argmax(ties, 0)
+    hits = xp.where(ties[0], best.hits, 0) + (ties & fresh).sum(0)
+    params = pick(params, winner, 1)
+
+    weighted = whole.near(params).outline
+    residuals = weighted.residuals(params)
+    structured, weak, _ = residual_pattern(weighted, residuals)
+    rounds, most = best.rounds + 1, min(_ROUNDS_PER_PARAMETER * len(held), _MOST_ROUNDS)
+    settled = xp.where(structured | weak, (hits >= 4) & (rounds > most // 2), hits >= 2)
+    if len(whole.spec.structure.terms) > 1:
         # A faint term has a basin at every bump of the noise, and the widest need not be the best.
-        settled &= ~faint_term(full.outline, structure, solved)
-        origin = jnp.where(winner == 0, best.origin, starts[winner])
-        best = _Best(solved, ends[winner], origin, values[winner], hits, best.rounds + 1, settled)
-        return best, residuals
-
-    def unfinished(carry: tuple[_Best, Array]) -> Array:
-        best = carry[0]
-        return jnp.where(thorough, best.rounds < _MOST_ROUNDS, ~best.settled & (best.rounds < most))
-
-    none, worst = jnp.zeros((), jnp.int32), jnp.array(jnp.inf, params.dtype)
-    first = _Best(params, params[index], params[index], worst, none, none, jnp.zeros((), bool))
-    best, _ = lax.while_loop(unfinished, improve, (first, outline.centred))
-    return _verdict(whole.near(best.params), params, best.nonlinear, best.origin, best.value)
+        settled &= ~has_faint_term(term_strengths(weighted, params))
+    settled = xp.where(sparse_wave(outline), rounds >= _MOST_ROUNDS, settled | (rounds >= most))
+    origin = xp.where(winner == 0, best.origin, pick(starts, winner, 1))
+    return _Best(params, origin, pick(values, winner), residuals, hits, rounds, settled)
 
 
-def sweep(
-    whole: Projection, thin: Projection, box: Box | None, grid: Array, params: Array
-) -> Outcome:
-    """Likewise from a grid whose rows are nonlinear parameters, in order along one path."""
-    limits = box and Box(*(end[whole.nonlinear] for end in box))
-    grid = clip(grid, limits)
-    squares = thin.screen(grid, shared=False)
-    around = jnp.pad(squares, 1, constant_values=jnp.inf)
-    dips = jnp.where((squares <= around[:-2]) & (squares < around[2:]), squares, jnp.inf)
-    starts = grid[lax.top_k(-dips, min(_DIPS * grid.shape[1], len(grid)))[1]]
-    fit = partial(_fit, whole, thin, limits, _DIP_ITERATIONS, near=params * jnp.nan)
-    ends, nears, values, _ = jax.vmap(fit)(starts)
-    winner = jnp.argmin(values)
-    return _verdict(whole.near(nears[winner]), params, ends[winner], starts[winner], values[winner])
+def _starts(best: _Best, whole: Projection, thin: Projection, held: Array, fresh: Array) -> Array:
+    """The start of each slot, as columns: the most promising of its draws."""
+    count, size, structure = width(best), len(held), whole.spec.structure
+    slots = as_columns(positions(_STARTS), count)
+    best, fresh = repeat(best, _STARTS), as_columns(fresh, count)
+    base = rows(best.params, whole.nonlinear)
+    numbers = uniforms(
+        (best.rounds * _STARTS + slots) * _DRAWS + positions(_DRAWS), size * (CHOICES + 1)
+    )
+    luck, choices = numbers[:size], numbers[size:].reshape(size, CHOICES, _DRAWS, -1)
+    # A variation redraws some of the parameters, and always at least one.
+    redrawn = fresh | (luck < 0.4) | (luck == luck.min(0))
+    given = xp.where(
+        xp.isnan(held)[:, None], xp.where(redrawn, xp.nan, base[:, None]), held[:, None]
+    )
+    drawer = Drawer(whole.outline, xp.where(fresh, whole.outline.centred, best.residuals), True)
+    candidates = stack(drawer.draw(given, dict(zip(whole.nonlinear, choices, strict=True))))
+
+    basis, left = thin.beyond(candidates[:, 0], structure.baseline)
+    squares, _ = thin.screen(candidates, structure.heights, basis, left)
+    # At repeated x most draws of a frequency are aliases, which would take every place.
+    many = width(squares)
+    params = whole.merge(None, as_columns(candidates, many))
+    spurious = as_candidates(is_spurious(repeat(whole.outline, _DRAWS), params), _DRAWS, many)
+    chosen = pick(candidates, xp.argmin(xp.where(spurious, xp.inf, squares), 0), 1)
+    return xp.where(slots == 0, base, chosen)
 
 
 def _fit(
-    whole: Projection,
-    thin: Projection,
-    limits: Box | None,
-    iterations: int,
-    start: Array,
-    near: Array,
-) -> tuple[Array, Array, Array, Array]:
-    """Where a candidate ends, the curve to weight it by, its value, and how much may be slack."""
+    whole: Projection, thin: Projection, box: Box, start: Array, near: Array
+) -> tuple[Array, Array, Array]:
+    """Where a candidate ends, its value, and how much of that may be slack."""
 
-    def stage(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        part = thin.near(carry[1])
-        end = minimize(part.expand, carry[0], limits, iterations // _STAGES + 1).params
-        return end, part.solve(end)[0]
+    def stage(_: int, near: Array) -> Array:
+        part, begin = thin.near(near[0]), near[1]
+        end = minimize(part, begin, box, _ITERATIONS // _STAGES + 1).params
+        return part.solve(end), end
 
-    if thin.counts:
-        end, near = lax.fori_loop(0, _STAGES, stage, (start, near))
-        value = thin.misfit(near) / 2
-        slack = _COUNTS_SLACK * jnp.abs(2 * value) / thin.outline.count
+    if thin.spec.errors == "poisson":
+        params, _ = for_each(_STAGES, stage, (near, start))
+        value = thin.misfit(params) / 2
+        slack = _COUNTS_SLACK * abs(2 * value) / thin.outline.count
     else:
-        last = minimize(thin.expand, start, limits, iterations)
-        end, value = last.params, last.local.level.value
-        slack = 1e-4 * last.local.level.dispersion + resolution(last.local, end)
-    usable = jnp.isfinite(value) & ~_is_spurious(whole, end)
-    return end, near, jnp.where(usable, value, jnp.inf), slack
-
-
-def _is_spurious(whole: Projection, nonlinear: Array) -> Array:
-    params = whole.join(jnp.ones(len(whole.linear)), nonlinear)
-    return spurious(whole.outline, whole.structure, params)
-
-
-def _verdict(whole: Projection, params: Array, best: Array, origin: Array, value: Array) -> Outcome:
-    found, origin = jax.vmap(whole.solve)(jnp.stack([best, origin]))[0]
-    before, after = whole.misfit(params), whole.misfit(found)
-    margin = 1e-6 * before / whole.outline.count + 1e3 * whole.rounding
-    worse = ~(before <= after + margin) | spurious(whole.outline, whole.structure, params)
-    return found, origin, jnp.isfinite(value) & worse
+        last = minimize(thin, start, box, _ITERATIONS)
+        params, value = thin.solve(last.params), last.local.level.value
+        slack = 1e-4 * last.local.level.dispersion + resolution(last.local, last.params)
+    usable = xp.isfinite(value) & ~is_spurious(whole.outline, params)
+    return params, xp.where(usable, value, xp.inf), xp.where(usable, slack, 0)

@@ -68,13 +68,26 @@ def sites_of(structure: Structure) -> tuple[Site, ...]:
     return tuple(settled)
 
 
-def is_location(structure: Structure, site: Site) -> bool:
-    """Whether a parameter is itself added to something that varies, as a peak's centre is."""
-    term = structure.nodes[site.term]
-    bare = term.op == "param" or (
-        term.op in MOVES_VALUES and term.args[0] == structure.node_of(site.param)
-    )
-    return site.kind == Kind.BALANCE and bare and structure.varies(site.other)
+@lru_cache(maxsize=128)
+def locations_of(structure: Structure) -> frozenset[int]:
+    """The parameters that are themselves added to something that varies, as a peak's centre is."""
+
+    def is_bare(site: Site) -> bool:
+        term = structure.nodes[site.term]
+        moved = term.op in MOVES_VALUES and term.args[0] == structure.node_of(site.param)
+        return term.op == "param" or moved
+
+    balanced = (site for site in sites_of(structure) if site.kind == Kind.BALANCE)
+    return frozenset(s.param for s in balanced if is_bare(s) and structure.varies(s.other))
+
+
+def leading_pair(
+    structure: Structure, one: tuple[int, ...], other: tuple[int, ...]
+) -> tuple[int, int]:
+    """The parameters that best tell two like terms apart: their locations, if they have any."""
+    phases, locations = {phase.param for phase in structure.phases}, locations_of(structure)
+    pairs = zip(one, other, strict=True)
+    return max(pairs, key=lambda pair: (pair[0] not in phases, pair[0] in locations))
 
 
 def _rank(structure: Structure, site: Site) -> tuple:

@@ -6,6 +6,8 @@ from functools import cached_property, lru_cache
 from itertools import combinations
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxfit.expressions.program import Program
 from jaxfit.expressions.rewrite import whole_exponent
 from jaxfit.inputs.parameters import Layout
@@ -28,6 +30,15 @@ class Phase(NamedTuple):
     """The node of that argument."""
     amplitude: int | None
     """The linear parameter that half a period negates."""
+
+
+class Term(NamedTuple):
+    """A part of a sum, which can be added to the parts before it."""
+
+    heights: tuple[int, ...]
+    """The linear parameters that scale it."""
+    params: tuple[int, ...]
+    """Its nonlinear parameters, but for any that an earlier term has too."""
 
 
 class Structure:
@@ -67,14 +78,58 @@ class Structure:
         return tuple(dict.fromkeys(a for a in found if self.varies(a) and self.free_in(a)))
 
     @cached_property
+    def shapes(self) -> dict[int | None, frozenset[int]]:
+        """For each linear parameter, the nonlinear ones in what it multiplies.
+
+        Under None are those of any part of the model that no linear parameter multiplies.
+        """
+        parts: list[dict[int | None, frozenset[int]]] = []
+        for index, node in enumerate(self.nodes):
+            free = frozenset(self.free_in(index))
+            found: dict[int | None, frozenset[int]] = {}
+            if free.isdisjoint(self.linear):
+                found = {} if node.op == "literal" and not np.any(node.apply) else {None: free}
+            elif node.op == "param":
+                found = {min(free): frozenset()}
+            else:
+                # The first argument of a selection is its condition, which shapes every branch.
+                summed = node.args[node.op == "select_n" :] if node.op in _LINEAR else ()
+                scaled = summed or [a for a in node.args if self.free_in(a) & set(self.linear)]
+                common = frozenset().union(*(self.free_in(a) for a in node.args if a not in scaled))
+                for key, shape in (item for arg in scaled for item in parts[arg].items()):
+                    found[key] = found.get(key, common) | shape
+            parts.append(found)
+        return dict.fromkeys(self.linear, frozenset()) | parts[self.program.output]
+
+    @property
+    def offset(self) -> frozenset[int] | None:
+        """The parameters of the part that no linear one multiplies, or None if there is none."""
+        return self.shapes.get(None)
+
+    @cached_property
     def heights(self) -> tuple[int, ...]:
         """The linear parameters that scale a term whose shape is fitted too."""
+        return tuple(param for param in self.linear if self.shapes[param])
 
-        def shaped(node: int) -> bool:
-            products = (c for c in self.consumers[node] if self.nodes[c].op not in SUMS)
-            return not self.free_in(node).isdisjoint(self.nonlinear) or any(map(shaped, products))
+    @cached_property
+    def baseline(self) -> tuple[int, ...]:
+        """The other linear parameters."""
+        return tuple(param for param in self.linear if not self.shapes[param])
 
-        return tuple(param for param in self.linear if shaped(self.node_of(param)))
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        """The model beyond its baseline as a sum, with the simplest terms first."""
+        # What no height scales cannot be left out, so it goes with the first term.
+        unscaled = set(self.nonlinear).difference(*(self.shapes[h] for h in self.heights))
+        waiting, seen = unscaled | (self.offset or set()), set[int]()
+        terms: list[Term] = []
+        for height in sorted(self.heights, key=lambda height: len(self.shapes[height])):
+            if new := (self.shapes[height] | waiting) - seen:
+                terms.append(Term((height,), tuple(sorted(new))))
+            else:
+                terms[-1] = terms[-1]._replace(heights=(*terms[-1].heights, height))
+            seen |= new
+        return tuple(terms) or (Term((), self.nonlinear),)
 
     @cached_property
     def phases(self) -> tuple[Phase, ...]:

@@ -1,154 +1,138 @@
 """One canonical form among parameters that give the same curve.
 
 The model's structure suggests moves: negating a parameter, shifting a phase, swapping like terms.
-A move is made only if, with the linear parameters solved again, the curve stays as it was.
+A move is made only if, with the linear parameters solved again, the curve stays as it was. Given
+starts decide the form, and else a fixed rule: positive parameters and amplitudes, phases near
+zero, like terms in ascending order.
 """
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-from jaxfit.arrays.backend import epsilon
+from jaxfit.arrays.backend import Array, epsilon, xp
+from jaxfit.arrays.columns import (
+    as_candidates,
+    as_columns,
+    pick,
+    positions,
+    repeat,
+    spread,
+    stack,
+    width,
+)
+from jaxfit.arrays.loops import for_each, update
+from jaxfit.arrays.sums import any_of, sums
+from jaxfit.curves.checks import lone_builtin
 from jaxfit.curves.curve import Curve
-from jaxfit.curves.outline import Outline
-from jaxfit.curves.projection import Projection
-from jaxfit.curves.sites import Kind, is_location, sites_of
-from jaxfit.curves.structure import Phase, Structure
+from jaxfit.curves.outline import Outline, real_nodes
+from jaxfit.curves.projection import Projection, rows
+from jaxfit.curves.sites import Kind, leading_pair, locations_of, sites_of
+from jaxfit.curves.structure import Phase
 from jaxfit.solver.local import within
 
+# A shift of a phase so large that the rounding of the rest of the angle does not show beside it.
+_FAR = 2.0**50
 
-class Move(NamedTuple):
-    """A change of the parameters, and when it leads toward the canonical form."""
-
-    wanted: Callable[[Array], Array]
-    apply: Callable[[Array], Array]
+Move = tuple[Array, Array]
+"""Whether it leads toward the canonical form, and the parameters after it."""
 
 
-class Symmetry:
-    """The moves of one dataset's model. Given starts decide the form, and else a fixed rule:
-    positive parameters and amplitudes, phases near zero, like terms in ascending order.
-    """
+def is_canonical(curve: Curve, params: Array) -> Array:
+    """Whether no move is wanted. One that is may yet turn out to change the curve."""
+    return ~any_of(stack([xp.zeros(1, bool), *(wanted for wanted, _ in _moves(curve, params))]))
 
-    def __init__(
-        self, curve: Curve, structure: Structure, start: Array, ordered: tuple[str, str] | None
-    ) -> None:
-        """`ordered` names two parameters that should ascend, in place of the rule on signs."""
-        self.curve, self.structure, self.start = curve, structure, start
-        names = [structure.layout.names[i] for i in structure.layout.free]
-        self._ordered = (
-            [names.index(name) for name in ordered]
-            if ordered and set(ordered) <= set(names)
-            else None
-        )
-        sites = sites_of(structure)
-        self._locations = {site.param for site in sites if is_location(structure, site)}
-        signed = [
+
+def canonicalise(curve: Curve, params: Array) -> Array:
+    """The parameters after every wanted move that keeps the curve."""
+    count, box, moves = width(curve, params), curve.data.box, len(list(_moves(curve, params)))
+    if not moves:
+        return params
+    # One move may leave the bounds and the next return. If none does, the others still count.
+    ways = 1 if box is None else 2
+    curve, params = repeat((curve, spread(params, count)), ways)
+    params, may_leave = spread(params, ways * count), as_columns(positions(ways) == 0, count)
+    outline = Outline(curve)
+    projection = Projection(outline).onto(curve.values(params)).replace(box=None)
+    allowed = epsilon() ** 0.7 * sums([outline.weigh(outline.centred) ** 2])[0]
+
+    def attempt(index: Any, params: Array) -> Array:
+        wanted, moved = (stack(part)[index] for part in zip(*_moves(curve, params), strict=True))
+        return update(wanted, _if_same, params, moved, projection, allowed, may_leave)
+
+    found = as_candidates(for_each(moves, attempt, params), ways, count)
+    return xp.where(within(found[:, 0], box), found[:, 0], found[:, -1])
+
+
+def _if_same(
+    params: Array, moved: Array, projection: Projection, allowed: Array, may_leave: Array
+) -> Array:
+    outline, moved = projection.outline, projection.solve(rows(moved, projection.nonlinear))
+    same = sums([outline.residuals(moved) ** 2])[0] <= allowed + 1e4 * outline.rounding
+    return xp.where(same & (may_leave | within(moved, outline.curve.data.box)), moved, params)
+
+
+def _moves(curve: Curve, params: Array) -> Iterator[Move]:
+    structure, start, index = curve.spec.structure, curve.data.start, positions(len(params))
+    sites, locations = sites_of(structure), locations_of(structure)
+    wrong_sign = xp.where(start < 0, params > 0, params < 0)
+    ordered = _ordered(curve.spec)
+
+    for site in sites:
+        if site.param in locations or site.kind == Kind.BASE or site.link:
+            continue
+        wanted = wrong_sign[site.param]
+        if ordered:
+            descending = params[ordered[0]] > params[ordered[1]]
+            wanted = xp.where(xp.isnan(start[site.param]), descending, wanted)
+        yield wanted, xp.where(index == site.param, -params, params)
+        # With the offset that it is added to, as in k*x + c.
+        if offsets := [
             s.param
             for s in sites
-            if s.param not in self._locations and s.kind != Kind.BASE and not s.link
-        ]
-        self.moves = [move for param in signed for move in self._flips(param)]
-        self.moves += [move for phase in structure.phases for move in self._shifts(phase)]
-        self.moves += [self._swap(*twins) for twins in structure.twins]
+            if s.param in locations and site.param in structure.free_in(s.other)
+        ]:
+            yield wanted, xp.where(np.isin(index, [site.param, *offsets]), -params, params)
 
-    def untidy(self, params: Array) -> Array:
-        """Whether any move is wanted. It may yet turn out to change the curve."""
-        return jnp.array([move.wanted(params) for move in self.moves], bool).any()
-
-    def canonical(self, params: Array) -> Array:
-        """The parameters after every wanted move that keeps the curve."""
-        if not self.moves:
-            return params
-        curve, outline = self.curve, Outline(self.curve)
-        projection = Projection(outline, self.structure, None, curve.keep(curve.values(params)))
-        spread = jnp.square(outline.root * outline.centred).sum()
-        allowed = epsilon() ** 0.7 * spread + 1e4 * projection.rounding
-
-        def attempt(stays_inside: Any, params: Array, index: Array) -> tuple[Array, None]:
-            wanted = jnp.stack([move.wanted(params) for move in self.moves])[index]
-            moved = jnp.stack([move.apply(params) for move in self.moves])[index]
-            moved, _ = projection.solve(moved[projection.nonlinear])
-            same = jnp.square(projection.residuals(moved)).sum() <= allowed
-            permitted = within(moved, curve.data.box) | ~stays_inside
-            return jnp.where(wanted & same & permitted, moved, params), None
-
-        def run(stays_inside: Any) -> Array:
-            return lax.scan(partial(attempt, stays_inside), params, jnp.arange(len(self.moves)))[0]
-
-        if curve.data.box is None:
-            return run(np.False_)
-        # One move may leave the bounds and the next return. If none does, the others still count.
-        free, held = jax.vmap(run)(jnp.array([False, True]))
-        return jnp.where(within(free, curve.data.box), free, held)
-
-    def _wrong_sign(self, params: Array, param: int) -> Array:
-        return jnp.where(self.start[param] < 0, params[param] > 0, params[param] < 0)
-
-    def _flips(self, param: int) -> list[Move]:
-        """Negate a parameter alone, and with the offset that it is added to, as in k*x + c."""
-
-        def wanted(params: Array) -> Array:
-            if self._ordered is None:
-                return self._wrong_sign(params, param)
-            low, high = self._ordered
-            unstarted = jnp.isnan(self.start[param])
-            return jnp.where(unstarted, params[low] > params[high], self._wrong_sign(params, param))
-
-        offsets = [
-            site.param
-            for site in sites_of(self.structure)
-            if site.param in self._locations and param in self.structure.free_in(site.other)
-        ]
-
-        def negate(chosen: list[int]) -> Move:
-            return Move(wanted, lambda params: params.at[np.array(chosen)].multiply(-1))
-
-        return [negate([param]), negate([param, *offsets])] if offsets else [negate([param])]
-
-    def _shifts(self, phase: Phase) -> list[Move]:
-        param, curve = phase.param, self.curve
-        point = jnp.argmax(curve.used)
-        centre = jnp.nan_to_num(self.start[param])
-
-        def period(params: Array) -> Array:
-            def angle(value: Array) -> Array:
-                merged = self.structure.layout.merge(params.at[param].set(value), curve.data.fixed)
-                (values,) = self.structure.program.bind(
-                    curve.inputs, curve.data.consts, [phase.angle]
-                )(merged)
-                return values.ravel()[point % values.size]
-
-            return 2 * np.pi / jnp.abs(jax.jacfwd(angle)(params[param]))
-
-        def turns(params: Array) -> Array:
-            return jnp.round((params[param] - centre) / period(params))
-
-        wrap = Move(lambda p: turns(p) != 0, lambda p: p.at[param].add(-turns(p) * period(p)))
-        if (amplitude := phase.amplitude) is None:
-            return [wrap]
-        half = Move(
-            lambda p: self._wrong_sign(p, amplitude), lambda p: p.at[param].add(period(p) / 2)
-        )
-        return [half, wrap]
-
-    def _swap(self, one: tuple[int, ...], other: tuple[int, ...]) -> Move:
-        phases = {phase.param for phase in self.structure.phases}
-        pairs = zip(one, other, strict=True)
-        first, second = max(
-            pairs, key=lambda pair: (pair[0] not in phases, pair[0] in self._locations)
-        )
-        order = np.arange(len(self.start))
-        order[[*one, *other]] = [*other, *one]
-
-        def wanted(params: Array) -> Array:
-            descending = self.start[first] > self.start[second]
-            return jnp.where(
-                descending, params[first] < params[second], params[first] > params[second]
+    for phase in structure.phases:
+        period = _period(curve, phase, params)
+        if phase.amplitude is not None:
+            yield (
+                wrong_sign[phase.amplitude],
+                xp.where(index == phase.param, params + period / 2, params),
             )
+        turns = xp.round((params[phase.param] - xp.nan_to_num(start[phase.param])) / period)
+        yield turns != 0, xp.where(index == phase.param, params - turns * period, params)
 
-        return Move(wanted, lambda params: params[order])
+    for one, other in structure.twins:
+        first, second = leading_pair(structure, one, other)
+        order = np.arange(len(params))
+        order[[*one, *other]] = [*other, *one]
+        descending = start[first] > start[second]
+        wanted = xp.where(
+            descending, params[first] < params[second], params[first] > params[second]
+        )
+        yield wanted, params[order]
+
+
+def _ordered(spec: Any) -> list[int]:
+    """Two free parameters of a built-in model that should ascend, in place of the rule on signs."""
+    builtin, free = lone_builtin(spec), spec.layout.free
+    if not builtin or not builtin.ordered:
+        return []
+    places = [dict(spec.builtins[0].places)[name] for name in builtin.ordered]
+    return list(map(free.index, places)) if set(places) <= set(free) else []
+
+
+def _period(curve: Curve, phase: Phase, params: Array) -> Array:
+    point, model = xp.argmax(curve.used, 0)[None], curve.model
+    if curve.spec.program.pointwise:
+        model = model.at(point)
+
+    def angle(value: float) -> Array:
+        moved = xp.where(positions(len(params)) == phase.param, value, params)
+        (values,) = real_nodes(model, curve.merged(moved), [phase.angle])
+        return pick(values, point[0] % len(values))
+
+    return 2 * np.pi * _FAR / abs(angle(_FAR) - angle(0.0))
