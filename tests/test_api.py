@@ -10,7 +10,8 @@ import jaxfit as jf
 import jaxfit.sklearn
 from jaxfit.compare import RatioTest
 from jaxfit.distributions.distribution import Moments
-from jaxfit.inference.empirical import Distances, Empirical
+from jaxfit.inference.distances import Distances
+from jaxfit.inference.empirical import Empirical
 from jaxfit.inference.frequencies import Frequencies
 from jaxfit.result.lazy import LazyFit
 

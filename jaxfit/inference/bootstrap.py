@@ -64,7 +64,7 @@ def run_bootstrap(
     status = np.repeat(source.estimates.status[:, None], n, axis=1)
     with Progress(int(source.found.sum()) * n, progress) as bar:
         for rows, numbers, _, found in fit_replicates(
-            source, plans(source, kind, n, block), entropy, count * n, bar
+            source, plans(source, kind, n, block), entropy, bar
         ):
             status[rows, numbers], ok = found.status, found.status <= Status.AT_BOUND
             at = rows[ok], numbers[ok]
@@ -72,11 +72,8 @@ def run_bootstrap(
     return Replicates(values, cov, status)
 
 
-def run_jackknife(source: Source, total: int) -> tuple[np.ndarray, np.ndarray]:
-    """The estimates without each individual, and how often each counts.
-
-    `total` is the size of the bootstrap, whose compiled code it shares.
-    """
+def run_jackknife(source: Source) -> tuple[np.ndarray, np.ndarray]:
+    """The estimates without each individual, and how often each counts."""
     count, size = source.estimates.values.shape
     length = min(source.datasets.longest, Jackknife.MOST)
     values, weights = (
@@ -91,7 +88,7 @@ def run_jackknife(source: Source, total: int) -> tuple[np.ndarray, np.ndarray]:
         return Plan(row, points, scheme, scheme.size)
 
     planned = map(plan, np.flatnonzero(source.found).tolist())
-    for rows, numbers, _, found in fit_replicates(source, planned, [0], total, Progress(0, False)):
+    for rows, numbers, _, found in fit_replicates(source, planned, [0], Progress(0, False)):
         values[rows, numbers] = np.where(
             found.status[:, None] <= Status.AT_BOUND, found.values, np.nan
         )

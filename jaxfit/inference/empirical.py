@@ -1,16 +1,23 @@
-"""What a sample says of its distribution with no family assumed, and how far a fit is from that."""
+"""What a sample says of its distribution with no family assumed."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxfit.distributions.fitted import View
-from jaxfit.distributions.observations import Points
+from jaxfit.distributions.observations import Points, given_ends
 from jaxfit.distributions.ordered import ordered, product_limit
 from jaxfit.distributions.spec import SampleSpec
-from jaxfit.special.normal import z_score
+from jaxfit.inputs.dataset import present
+from jaxfit.inputs.options import choose
+
+# In one dimension, either rule's bandwidth is (factor * n) ** -0.2 standard deviations.
+_BANDWIDTHS = {"scott": 1, "silverman": 0.75}
+# Turnbull's iteration ends when the log-likelihood per observation is this near its maximum.
+_TOLERANCE, _MOST_ROUNDS = 1e-6, 5000
 
 
 class Empirical(NamedTuple):
@@ -23,19 +30,7 @@ class Empirical(NamedTuple):
     sf: Any
 
 
-class Distances(NamedTuple):
-    """Distances between the fitted and the empirical distribution. They come with no p-values:
-    the usual tables do not hold for parameters that were estimated."""
-
-    ks: Any
-    """Kolmogorov and Smirnov's D."""
-    cvm: Any
-    """Cramer and von Mises's W^2."""
-    ad: Any
-    """Anderson and Darling's A^2."""
-
-
-class _OneSided(NamedTuple):
+class OneSided(NamedTuple):
     """A sample censored on one side, mirrored if need be so that this is the right."""
 
     x: Array
@@ -44,7 +39,7 @@ class _OneSided(NamedTuple):
     holds: Array
 
     @classmethod
-    def of(cls, view: View) -> "_OneSided":
+    def of(cls, view: View) -> "OneSided":
         lower, upper, low, high = view.seen
         support, exact = view.term.family.values, lower == upper
         left = ~exact & (lower <= low) & (upper < high)
@@ -56,14 +51,14 @@ class _OneSided(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Estimate:
+class KaplanMeier:
     """The `Empirical` of one dataset, and at each point whether its censoring allows one."""
 
     setting: SampleSpec
 
     def __call__(self, points: Points, values: Array, _: Any) -> tuple[Empirical, Array]:
         view = View.of(self.setting, points, values)
-        side = _OneSided.of(view)
+        side = OneSided.of(view)
         sign = jnp.where(side.mirrored, -1, 1)
         # A count of at most c may be c itself, so it says nothing of the share that is.
         later = (side.events == 0) ^ (side.mirrored & view.term.family.values.discrete)
@@ -81,7 +76,7 @@ class Estimate:
         found = (jnp.where(index < count, array[order], jnp.nan) for array in (sign * x, cdf, sf))
         return Empirical(*found), jnp.broadcast_to(holds, x.shape)
 
-    def _late(self, view: View, side: _OneSided, x: Array) -> Array:
+    def _late(self, view: View, side: OneSided, x: Array) -> Array:
         """The weight of the observations whose truncation keeps them from being at risk at x."""
         entry = jnp.where(side.mirrored, -view.seen.high, view.seen.low)
         included = side.mirrored | ((entry == side.x) & (side.events > 0))
@@ -90,68 +85,50 @@ class Estimate:
         return jnp.append(lax.cumsum(weights, reverse=True), 0)[jnp.searchsorted(entry, x)]
 
 
-@dataclass(frozen=True)
-class Measure:
-    """The `Distances` of one dataset, and whether its censoring allows them.
+def turnbull(
+    lower: np.ndarray, upper: np.ndarray, counts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Turnbull's estimate: the intervals that can hold probability, and how much each holds.
 
-    Each observation is taken through its own distribution, which under the fit makes it uniform.
+    An observation lies in (lower, upper], or is exact if they are equal. Where within an interval
+    its probability lies, the data do not say.
     """
+    below = np.where(lower == upper, np.nextafter(lower, -np.inf), lower)
+    (below, upper), which = np.unique([below, upper], axis=1, return_inverse=True)
+    shares = np.bincount(which.ravel(), counts) / counts.sum()
+    ends = np.unique([below, upper])
+    innermost = np.isin(ends[:-1], below) & np.isin(ends[1:], upper)
+    left, right = ends[:-1][innermost], ends[1:][innermost]
+    first, last = np.searchsorted(left, below), np.searchsorted(right, upper, side="right")
 
-    setting: SampleSpec
-
-    def __call__(self, points: Points, values: Array, _: Any) -> tuple[Distances, Array]:
-        view = View.of(self.setting, points, values)
-        side = _OneSided.of(view)
-        tails = view.tails(side.x)
-        logcdf, logsf = (jnp.where(side.mirrored, *pair) for pair in (tails[::-1], tails))
-        _, weights, _, events, logcdf, logsf = ordered(
-            jnp.nan_to_num(logcdf - logsf),
-            view.weights,
-            side.events == 0,
-            side.events,
-            logcdf,
-            logsf,
-            ties=True,
-        )
-        # The empirical CDF is level between each pair of neighbouring ends.
-        used = weights > 0
-        logcdf = jnp.hstack([-jnp.inf, jnp.where(used, logcdf, 0), 0])
-        logsf = jnp.hstack([0, jnp.where(used, logsf, -jnp.inf), -jnp.inf])
-        level, u = jnp.append(0, -jnp.expm1(product_limit(weights, events))), jnp.exp(logcdf)
-        # Beyond a last value that is censored it is unknown.
-        known = jnp.append(used, False) | (level == 1)
-
-        def change(logs: Array, factor: Array) -> Array:
-            return jnp.where((factor > 0) & (logs[1:] != logs[:-1]), factor * jnp.diff(logs), 0)
-
-        first, last = u[:-1] - level, u[1:] - level
-        weighted = change(logcdf, level**2) - change(logsf, (1 - level) ** 2) - jnp.diff(u)
-        cvm, ad = (
-            weights.sum() * jnp.where(known, a, 0).sum()
-            for a in ((last**3 - first**3) / 3, weighted)
-        )
-        ks = jnp.maximum(jnp.abs(first), jnp.where(known, jnp.abs(last), 0))
-        ks = jnp.where(jnp.append(True, used), ks, 0).max()
-        return Distances(
-            *(jnp.where(jnp.isnan(values).any(), jnp.nan, a) for a in (ks, cvm, ad))
-        ), side.holds
+    # Each round shares out every observation among its intervals, in proportion to their mass.
+    size = len(left)
+    mass = np.full(size, 1 / size)
+    for _ in range(_MOST_ROUNDS):
+        cdf = np.append(0, np.cumsum(mass))
+        pull = shares / (cdf[last] - cdf[first])
+        gain = np.cumsum(np.bincount(first, pull, size + 1) - np.bincount(last, pull, size + 1))
+        mass = mass * gain[:size]
+        if gain.max() < 1 + _TOLERANCE:
+            break
+    return np.where(np.nextafter(left, np.inf) == right, right, left), right, mass
 
 
-@dataclass(frozen=True)
-class Residuals:
-    """Dunn and Smyth's quantile residuals for one dataset, whose points include `uniform`."""
+def kernel_density(points: Points, bandwidth: Any) -> Any:
+    """scipy's `gaussian_kde`, for one dataset whose weights are counts."""
+    from scipy.stats import gaussian_kde  # Imported late: it takes longer than all of jaxfit.
 
-    setting: SampleSpec
-
-    def __call__(self, points: Points, values: Array, _: Any) -> Array:
-        view, share = View.of(self.setting, points, values), points["uniform"]
-        (lower, upper), discrete = view.seen[:2], view.term.family.values.discrete
-        tails = view.tails(upper)
-        if discrete or self.setting.kinds.censored:
-            below = view.tails(lower - discrete * (lower == upper))
-            pairs = zip(below, tails, strict=True)
-            logcdf, logsf = (
-                jnp.logaddexp(a + jnp.log1p(-share), b + jnp.log(share)) for a, b in pairs
-            )
-            tails = logcdf, logsf
-        return jnp.where(view.weights > 0, z_score(*tails), jnp.nan)
+    used, (lower, upper) = present(points), given_ends(points)
+    if np.any(used & (lower < upper)):
+        raise ValueError("kde needs a sample with no censoring: see empirical()")
+    counts = np.broadcast_to(points.get("weights", 1), used.shape)[used]
+    n = counts.sum()
+    if isinstance(bandwidth, str | None):
+        bandwidth = (
+            _BANDWIDTHS[choose("bandwidth", bandwidth or "scott", _BANDWIDTHS)] * n
+        ) ** -0.2
+    if not 0 < float(bandwidth) < np.inf:
+        raise ValueError(f"bandwidth must be positive and finite, not {bandwidth!r}")
+    # scipy takes weights for reliabilities, so its variance has another divisor than n - 1.
+    correction = np.sqrt((n - counts @ counts / n) / (n - 1))
+    return gaussian_kde(lower[used], float(bandwidth) * correction, counts)

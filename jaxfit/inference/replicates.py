@@ -162,19 +162,17 @@ def scheme_for(
 
 
 def fit_replicates(
-    source: Source, planned: Iterator[Plan], entropy: Any, total: int, bar: Progress
+    source: Source, planned: Iterator[Plan], entropy: Any, bar: Progress
 ) -> Iterator[Block]:
     """Fit all the replicates. Each dataset has a stream of random numbers to itself."""
     paddable = source.kind.pointwise and "covariance" not in source.constants
     filling: _Filling | None = None
     for plan in planned:
-        rng, length = (
-            np.random.default_rng([*entropy, plan.row]),
-            len(next(iter(plan.points.values()))),
-        )
-        width, done = length, 0
+        rng, done = np.random.default_rng([*entropy, plan.row]), 0
+        width = len(next(iter(plan.points.values())))
         if paddable:
-            width = bucket(length, total if length == source.datasets.longest else 0)
+            # The shorter datasets of a ragged batch are padded more, so that they share blocks.
+            width = bucket(width, BLOCK if width == source.datasets.longest else 0)
         while done < plan.size:
             if filling and (filling.width != width or not filling.room):
                 yield filling.fit(source, bar)

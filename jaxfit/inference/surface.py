@@ -47,16 +47,13 @@ def loglik_at(
     elif shape[:-1] != datasets.shape:
         places = np.arange(datasets.count).reshape(datasets.shape)
         datasets = datasets.take(np.broadcast_to(places, shape[:-1]))
-    # Grids of similar sizes share compiled code.
-    size = grid.shape[-2]
-    grid = grid[..., np.arange(1 << (size - 1).bit_length()) % max(size, 1), :]
-    found = map_datasets(_OverGrid(model), datasets, grid, **_options(model, datasets))
-    found = found[..., :size].reshape(shape)
+    options: dict[str, Any] = {}
+    if isinstance(model, FittedLikelihood):
+        model.traced_for(int(datasets.lengths.min()))
+        options = {
+            "shared": model.consts,
+            "paddable": model.program.pointwise,
+            "dtype": model.dtype,
+        }
+    found = map_datasets(_OverGrid(model), datasets, grid, **options).reshape(shape)
     return found if any(array.ndim for array in given.values()) else found[..., 0][()]
-
-
-def _options(model: FittedSample | FittedLikelihood, datasets: Datasets) -> dict[str, Any]:
-    if isinstance(model, FittedSample):
-        return {}
-    model.traced_for(int(datasets.lengths.min()))
-    return {"shared": model.consts, "paddable": model.program.pointwise, "dtype": model.dtype}

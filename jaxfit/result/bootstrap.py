@@ -254,7 +254,7 @@ class Bootstrap(Derived, Summarised):
     def _jackknife(self) -> tuple[np.ndarray, np.ndarray]:
         if self._found.jackknife is not None:
             return jax.tree.map(self._flat, self._found.jackknife)
-        return run_jackknife(self._fit._source('method="bca"'), self._replicates.status.size)
+        return run_jackknife(self._fit._source('method="bca"'))
 
     def _values(self, target: Target | None, values: np.ndarray) -> np.ndarray:
         return values if target is None else self._flat(target.values(self._batched(values), 1))

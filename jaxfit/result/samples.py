@@ -9,10 +9,9 @@ import numpy as np
 from jaxfit.distributions.distribution import Distribution, Moments
 from jaxfit.distributions.fitted import FittedSample, distribution_of
 from jaxfit.distributions.resolve import unchanged
-from jaxfit.inference.distances import distances
-from jaxfit.inference.empirical import Distances, Empirical, Estimate, Residuals
+from jaxfit.inference.distances import Distances, QuantileResiduals, distances
+from jaxfit.inference.empirical import Empirical, KaplanMeier, kernel_density
 from jaxfit.inference.frequencies import Frequencies, frequencies
-from jaxfit.inference.kde import kernel_density
 from jaxfit.inference.pvalues import bootstrap_pvalues, statistic_names
 from jaxfit.inference.surface import loglik_at
 from jaxfit.inputs.arrays import namespace, numbers
@@ -129,13 +128,15 @@ class SampleResult(Estimated):
         else:
             shares = uniforms(seed, (*datasets.shape, datasets.longest))
         datasets = replace(datasets, arrays={**datasets.arrays, "uniform": shares})
-        return map_datasets(Residuals(setting), datasets, self._usable_values, per_point=True)
+        return map_datasets(
+            QuantileResiduals(setting), datasets, self._usable_values, per_point=True
+        )
 
     def empirical(self) -> Empirical:
         """The empirical distribution of the sample, which under censoring is Kaplan and Meier's."""
         setting, datasets = self._sample("empirical").setting, self._plain_datasets("empirical")
         values = np.asarray(self._estimates.values)
-        found, holds = map_datasets(Estimate(setting), datasets, values, per_point=True)
+        found, holds = map_datasets(KaplanMeier(setting), datasets, values, per_point=True)
         if not all(np.all(row) for row in (holds if datasets.ragged else [holds])):
             raise ValueError(
                 f"empirical {_ONE_SIDE} Any truncation that varies must be on the other side."

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxfit.distributions.call import read_position
 from jaxfit.distributions.observations import HIGH, LOW, given_ends
-from jaxfit.inference.turnbull import turnbull
+from jaxfit.inference.empirical import turnbull
 from jaxfit.report.subject import Subject
 
 # Less than this share of one observation is what an iteration has left of nothing.
