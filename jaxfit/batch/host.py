@@ -20,9 +20,9 @@ from jaxfit.batch.tiles import Columnwise, as_column, as_rows, over_tile
 # grow with the length of the function.
 WORTH_COMPILING = 3 << 23
 # What NumPy's cost for each operation adds to a call, whatever its size.
-_CALL = 1 << 16
-# A job just like an earlier one is taken to be part of a loop, with so many more to come.
-_LOOP = 8
+_CALL = 1 << 17
+# A job just like two earlier ones is taken to be part of a loop, with so many more to come.
+_LOOP = 20
 # The bytes of one array in a chunk. An operation then takes far longer than calling it does.
 _CHUNK = 1 << 19
 
@@ -36,11 +36,11 @@ def _account(key: Hashable) -> list[int]:
 
 
 def foreseen_work(function: Hashable, arguments: Any, work: int) -> int:
-    """The work to expect after a job: none, unless there has been one of the same shapes."""
+    """The work to expect after a job: none, unless there have been two of the same shapes."""
     shapes = tuple(getattr(leaf, "array", leaf).shape for leaf in jax.tree.leaves(arguments))
     jobs = _account((function, shapes))
     jobs[0] += 1
-    return _LOOP * work if jobs[0] > 1 else 0
+    return _LOOP * work if jobs[0] > 2 else 0
 
 
 def numpy_version(key: tuple, work: int) -> NumpyVersion | None:
@@ -59,7 +59,7 @@ def numpy_version(key: tuple, work: int) -> NumpyVersion | None:
     interpreter, results = _interpreted(function, structure, types, jax.enable_x64.value)
     if interpreter is None:
         return None
-    done[0] += interpreter.repeats * (work + _CALL // 16)
+    done[0] += interpreter.repeats * (work + _CALL // 32)
 
     def run(count: int, leaves: list) -> Any:
         columns = [

@@ -34,6 +34,7 @@ class _Scheduler:
         self.reports: list[Packed] = []
         """The one report of the batch, once a stage has given any."""
         self._job, self._progress, self._lock = job, progress, threading.Lock()
+        self._stages: set[Stage] = set()
         self._foreseen = foreseen_work(job.spec, job.data, job.count * job.row_bytes)
 
     def run(self, stage: Stage, where: Marks) -> None:
@@ -47,9 +48,10 @@ class _Scheduler:
             job.row_bytes,
             self._store,
             weight=weight_of(stage),
-            foreseen=self._foreseen,
+            foreseen=0 if stage in self._stages else self._foreseen,
             alone=job.count == 1,
         )
+        self._stages.add(stage)
 
     def repeat(self, steps: Callable[[], None], where: Marks) -> None:
         while np.count_nonzero(where(self.state)):
