@@ -10,7 +10,7 @@ from jaxfit.distributions.family import Family
 from jaxfit.distributions.observations import Intervals
 from jaxfit.distributions.resolve import resolve_family
 from jaxfit.fit import fit_curve, fit_distribution
-from jaxfit.inference.solve import UnfitError
+from jaxfit.inference.call import UnfitError
 from jaxfit.inputs.legend import Legend
 from jaxfit.inputs.options import choose
 from jaxfit.report.display import Summarised, Summary

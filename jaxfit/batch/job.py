@@ -16,7 +16,12 @@ from jaxfit.solver.state import Descent, Report, State
 
 # The work of a stage on one dataset, against a round of Newton's method. Their iterations vary
 # widely between datasets, so their tiles are small for that reason too.
-_WEIGHTS = {stages.descend_carefully: 16, stages.explain_failure: 32, stages.search: 64}
+_WEIGHTS = {
+    stages.descend_carefully: 16,
+    stages.descend_to_corner: 16,
+    stages.explain_failure: 32,
+    stages.search: 64,
+}
 
 
 class Purpose(Enum):
@@ -34,6 +39,10 @@ class Spec(Protocol):
 
     @property
     def strategy(self) -> Strategy: ...
+
+    @property
+    def effort(self) -> int:
+        """The work for one point, against the usual. More makes the tiles smaller."""
 
     def objective(self, data: Any, purpose: Purpose = Purpose.FIT) -> Objective:
         """That of some datasets, whose arrays have them on the last axis."""

@@ -1,39 +1,38 @@
-"""The job for a batch of curves."""
+"""From the arguments of a curve fit to its specification."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
-import jax
+import numpy as np
 
-from jaxfit.batch.job import Job
-from jaxfit.batch.rows import Rows
 from jaxfit.curves.model import Formula
 from jaxfit.curves.options import Noise
 from jaxfit.curves.spec import CurveSpec
-from jaxfit.expressions.program import Traced
+from jaxfit.expressions.program import Program
 from jaxfit.inputs.arrays import is_traced, namespace
-from jaxfit.inputs.dataset import make_job
-from jaxfit.inputs.datasets import Datasets, Group
+from jaxfit.inputs.datasets import Datasets
 from jaxfit.inputs.parameters import Parameters
+from jaxfit.inputs.ragged import Ragged, flat
 
 
-def curve_job(
+def curve_spec(
     formula: Formula,
     noise: Noise,
     search: bool | None,
     datasets: Datasets,
     parameters: Parameters,
-    extras: Mapping[str, Any],
-    group: Group,
-    traced: Traced,
-    dtype: Any,
-) -> Job:
-    """The job for one group of a batch of curves."""
-    predictors = predictor_names(datasets.arrays)
-    y, layout = datasets.arrays["y"], parameters.layout
+    correlated: bool,
+    program: Program,
+) -> CurveSpec:
+    """That of a batch of curves, whose errors may be `correlated`."""
+    predictors, y, layout = (
+        predictor_names(datasets.arrays),
+        datasets.arrays["y"],
+        parameters.layout,
+    )
     spec = CurveSpec(
-        traced.program,
+        program,
         layout.anonymous,
         predictors,
         formula.builtins,
@@ -46,21 +45,22 @@ def curve_job(
         parameters.missing,
         parameters.box is not None,
         search,
-        ascending=bool(parameters.missing) and _ascends(group.points, predictors),
-        complete="covariance" in extras
-        and not is_traced(y)
-        and bool(namespace(y).isfinite(y).all()),
+        # For several predictors, the caller's order is as good as any.
+        ascending=len(predictors) > 1
+        or (bool(parameters.missing) and _ascends(datasets.arrays[predictors[0]])),
+        complete=correlated and not is_traced(y) and bool(namespace(y).isfinite(y).all()),
     )
-    if spec.guesses and search is False and not formula.builtin:
+    if search is False and not formula.builtin and spec.guesses:
         lacking = (i for i in spec.missing if i in spec.structure.nonlinear)
         names = ", ".join(repr(layout.names[layout.free[i]]) for i in lacking)
         raise ValueError(f"search=False needs start values for {names}")
-    job = make_job(spec, group, datasets.shape, parameters, traced.consts, dtype, extras)
-    if "covariance" in extras and extras["covariance"].ndim > 2:
-        # Each dataset brings a whole matrix into its tile.
-        return replace(job, effort=max(group.width // 16, 1))
-    # Above all for convolution, whose cost in XLA grows as the square of the tile.
-    return job if traced.program.pointwise else replace(job, effort=16)
+    return _first_like(spec)
+
+
+@lru_cache(maxsize=256)
+def _first_like(spec: CurveSpec) -> CurveSpec:
+    """An equal specification from an earlier call, which has worked out its strategy already."""
+    return spec
 
 
 def predictor_names(arrays: Mapping[str, Any]) -> tuple[str, ...]:
@@ -68,15 +68,13 @@ def predictor_names(arrays: Mapping[str, Any]) -> tuple[str, ...]:
     return tuple(name for name in arrays if name not in ("y", "sigma", "weights"))
 
 
-def _ascends(points: Mapping[str, Any], predictors: tuple[str, ...]) -> bool:
-    """Whether x is known to need no sorting. For several, the caller's order is as good as any."""
-    if len(predictors) > 1:
-        return True
-    x = points[predictors[0]]
-    array = x.array if isinstance(x, Rows) else x
-    if isinstance(array, jax.core.Tracer):
-        return False
-    array = array if array.ndim else array[None]
+def _ascends(x: Any) -> bool:
+    """Whether a predictor is known to need no sorting."""
+    if is_traced(values := flat(x)) or not values.ndim:
+        return not values.ndim
     # NaN sorts last, as padding does.
-    later = array[..., 1:]
-    return bool(((later >= array[..., :-1]) | (later != later)).all())
+    later = values[..., 1:]
+    rises = (later >= values[..., :-1]) | (later != later)
+    if isinstance(x, Ragged):
+        rises |= np.isin(np.arange(1, len(values)), np.cumsum(x.lengths))
+    return bool(rises.all())

@@ -70,6 +70,11 @@ class CurveSpec:
         return not set(self.missing).isdisjoint(self.structure.nonlinear)
 
     @property
+    def effort(self) -> int:
+        """The work for one point. That of a convolution grows in XLA as the square of the tile."""
+        return 1 if self.program.pointwise else 16
+
+    @property
     def kind(self) -> type[Squares]:
         """The class of the objective."""
         if self.errors == "poisson":
@@ -88,6 +93,7 @@ class CurveSpec:
             return Strategy(Descent.DIRECT, solve=Linear.solve)
         descent = Descent.CAREFUL if self.kind is Quantile else Descent.NEWTON
         strategy = Strategy(descent, review=Poisson.review if self.kind is Poisson else None)
+        strategy = strategy._replace(corners=self.program.has_corners and self.kind is not Quantile)
         # Squares mostly take six iterations, and a longer round would wait for the few that do not.
         strategy = strategy._replace(round=9) if self.loss == "squared" else strategy
         return with_starts_and_checks(strategy, self)

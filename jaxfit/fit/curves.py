@@ -1,18 +1,23 @@
 """`fit_curve`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from jaxfit.curves.call import curve_spec
+from jaxfit.curves.fitted import FittedCurve
 from jaxfit.curves.model import ModelLike, names_in, resolve
 from jaxfit.curves.options import Noise
 from jaxfit.curves.robust import ROBUST
 from jaxfit.fit.finish import finish
-from jaxfit.fit.request import Request
+from jaxfit.inference.call import Call, solve
+from jaxfit.inference.estimates import Estimates
+from jaxfit.inference.kind import Kind
 from jaxfit.inference.tuning import read_tuning
 from jaxfit.inputs.arrays import namespace
 from jaxfit.inputs.datasets import label_arrays, read_datasets
 from jaxfit.inputs.options import choose
-from jaxfit.inputs.parameters import ByName
+from jaxfit.inputs.parameters import ByName, Parameters, read_parameters
 from jaxfit.labelled.call import labelled
 from jaxfit.result import Fit
 
@@ -92,18 +97,29 @@ def fit_curve(
     arrays = {**predictors, "y": y, "sigma": sigma, "weights": None if noise.y_power else weights}
     datasets = read_datasets(arrays, "y")
     extras = noise.extras(datasets)
-    request = Request(formula, datasets, noise, extras, search, start, bounds, fixed)
+    given = read_parameters(formula.names, datasets.shape, start, bounds, fixed, formula.limits)
+    trace = partial(formula.trace, example=partial(datasets.example, predictors))
+
+    def fit(noise: Noise, search: bool | None, parameters: Parameters) -> tuple[Call, Estimates]:
+        options = noise, search, datasets, parameters, covariance is not None
+        call = Call(
+            partial(curve_spec, formula, *options), datasets, parameters, trace, extras, tuning
+        )
+        return solve(call, dtype, progress)
+
     if loss in ROBUST and ROBUST[loss].redescends:
         # From a rough start, such a loss would take a whole peak for outliers. Huber's does not.
-        gentle = request._replace(noise=noise._replace(loss="huber", stderr=None))
-        pilot = gentle.solve(tuning, dtype, progress)
-        values = pilot.estimates.values
+        values = fit(noise._replace(loss="huber", stderr=None), search, given)[1].values
         start = dict(zip(formula.names, namespace(values).moveaxis(values, -1, 0), strict=True))
-        request = request._replace(start=start, search=None if search else search)
-        solved = request.solve(tuning, dtype, progress)._replace(parameters=pilot.parameters)
+        pilot = read_parameters(formula.names, datasets.shape, start, bounds, fixed, formula.limits)
+        call, estimates = fit(noise, None if search else search, pilot)
     else:
-        solved = request.solve(tuning, dtype, progress)
-    return finish(*solved, extras, table=data, searched=bool(search))
+        call, estimates = fit(noise, search, given)
+
+    length, centred = max(datasets.longest, 1), "centred" in estimates.statistics
+    curve = FittedCurve(formula, call.traced, length, estimates.values.dtype, centred)
+    kind = Kind(formula.title, given.layout, curve, noise.bare(), tuning=call.tuning)
+    return finish(kind, estimates, datasets, given, extras, table=data, searched=bool(search))
 
 
 def _as_written(model: ModelLike, x: Any, column: str | None) -> Any:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from jaxfit.distributions.custom import LikelihoodSpec, is_wide, trace_loglik
 from jaxfit.distributions.fitted import FittedLikelihood
-from jaxfit.distributions.custom import is_wide, trace_loglik
 from jaxfit.fit.finish import finish
-from jaxfit.inference.kind import Kind, likelihood_task
-from jaxfit.inference.solve import solve
+from jaxfit.inference.call import Call, solve
+from jaxfit.inference.kind import Kind
 from jaxfit.inference.tuning import read_tuning
 from jaxfit.inputs.datasets import Datasets, Keys, label_arrays, read_together
 from jaxfit.inputs.parameters import ByName, Parameters, names_of, read_parameters
@@ -63,15 +63,16 @@ def fit_likelihood(
         import optax  # Imported late: a plain fit does not need it.
 
         solver = optax.lbfgs()
-    tuning = read_tuning(solver, penalty)
+    specify = partial(LikelihoodSpec, layout=layout, inputs=tuple(arrays))
     trace = partial(trace_loglik, loglik, keys, layout)
-    task = likelihood_task(trace, tuple(arrays), datasets, parameters)
-    estimates, traced, tuning = solve(task, tuning, dtype, progress)
+    call = Call(specify, datasets, parameters, trace, tuning=read_tuning(solver, penalty))
+    call, estimates = solve(call, dtype, progress)
+    traced = call.traced
     fitted = FittedLikelihood(
         traced.program, tuple(arrays), traced.consts, datasets.longest, estimates.values.dtype
     )
     title = getattr(loglik, "__name__", "likelihood")
-    kind = Kind(title, layout, likelihood=fitted, tuning=tuning)
+    kind = Kind(title, layout, likelihood=fitted, tuning=call.tuning)
     return finish(kind, estimates, datasets, parameters, table=data)
 
 

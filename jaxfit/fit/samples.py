@@ -18,8 +18,8 @@ from jaxfit.distributions.observations import Kinds
 from jaxfit.distributions.resolve import resolve_family
 from jaxfit.distributions.spec import METHODS, SampleSpec
 from jaxfit.fit.finish import finish
-from jaxfit.inference.kind import Kind, sample_task
-from jaxfit.inference.solve import solve
+from jaxfit.inference.call import solve
+from jaxfit.inference.kind import Kind, sample_call
 from jaxfit.inference.tuning import read_tuning
 from jaxfit.inputs.datasets import read_together
 from jaxfit.inputs.options import choose
@@ -102,11 +102,11 @@ def fit_distribution(
         method,
         position,
         parameters.started,
+        search=choose("search", search, (None, False, True)),
     )
     check_method(setting)
-    tuning = read_tuning(solver, penalty)
-    task = sample_task(setting, choose("search", search, (None, False, True)), datasets, parameters)
-    estimates, _, tuning = solve(task, tuning, dtype, progress)
+    call = sample_call(setting, datasets, parameters, read_tuning(solver, penalty))
+    call, estimates = solve(call, dtype, progress)
     title = chosen.name if method == "mle" else f"{chosen.name} by {method}"
-    kind = Kind(title, parameters.layout, sample=FittedSample(setting, designs), tuning=tuning)
+    kind = Kind(title, parameters.layout, sample=FittedSample(setting, designs), tuning=call.tuning)
     return finish(kind, estimates, datasets, parameters, table=data)

@@ -13,7 +13,6 @@ from jaxfit.inference.bootstrap import Replicates
 from jaxfit.inference.noise import take_apart
 from jaxfit.inference.replicates import population, scheme_for
 from jaxfit.inference.resampling import Arrays, Jackknife
-from jaxfit.inference.solve import solve_in_trace
 from jaxfit.inference.source import BLOCK, Source
 from jaxfit.inputs.datasets import Datasets
 from jaxfit.solver.status import Status
@@ -85,8 +84,7 @@ def _fit_all(
         arrays = source.rows_of(rows) | {
             name: jnp.where(fitted[:, None], array[:, 0], np.nan) for name, array in changed.items()
         }
-        task = source.task(rows, Datasets(arrays, (size,), np.array(length)))
-        found = solve_in_trace(task, task.trace(length) if task.trace else None)
+        found = source.call(rows, Datasets(arrays, (size,), np.array(length))).solve_in_trace()
         status = jnp.where(fitted, found.status, source.estimates.status[rows])
         ok = status[:, None] <= Status.AT_BOUND
         values, cov = (

@@ -1,6 +1,6 @@
 """What all the fits of one call have in common, and how to make the same fit to other data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -8,23 +8,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxfit.batch.job import Job
-from jaxfit.curves.call import curve_job
+from jaxfit.curves.call import curve_spec
 from jaxfit.curves.fitted import FittedCurve
-from jaxfit.curves.model import Formula
 from jaxfit.curves.options import Noise
 from jaxfit.distributions.call import has_one_limit
 from jaxfit.distributions.custom import LikelihoodSpec
 from jaxfit.distributions.fitted import FittedLikelihood, FittedSample
 from jaxfit.distributions.observations import Kinds
-from jaxfit.distributions.presorted import is_bare, presorted
+from jaxfit.distributions.presorted import Presorted, is_bare
 from jaxfit.distributions.resolve import unchanged
 from jaxfit.distributions.spec import SampleSpec
-from jaxfit.expressions.program import Traced
-from jaxfit.inference.task import Task
+from jaxfit.inference.call import Call
 from jaxfit.inference.tuning import LOST, Tuning
-from jaxfit.inputs.dataset import make_job
-from jaxfit.inputs.datasets import Datasets, Group
+from jaxfit.inputs.datasets import Datasets
 from jaxfit.inputs.parameters import Layout, Parameters
 from jaxfit.solver.status import Status
 
@@ -112,74 +108,32 @@ class Kind:
         """What to tell the user beside some statuses."""
         return self.sample.advice if self.sample else {}
 
-    def task(self, datasets: Datasets, parameters: Parameters, extras: Mapping, dtype: Any) -> Task:
+    def call(self, datasets: Datasets, parameters: Parameters, extras: Mapping, dtype: Any) -> Call:
         """The same fit to other data, from start values that are to be trusted."""
         tuning = self.tuning and self.tuning.for_refits()
-        return self._task(datasets, parameters, extras, dtype)._replace(tuning=tuning)
-
-    def _task(
-        self, datasets: Datasets, parameters: Parameters, extras: Mapping, dtype: Any
-    ) -> Task:
         if self.curve and self.noise:
+            options = self.noise, False, datasets, parameters, "covariance" in extras
+            specify = partial(curve_spec, self.curve.formula, *options)
             trace = partial(self.curve.traced_for, dtype=dtype)
-            return curve_task(
-                self.curve.formula, trace, self.noise, False, datasets, parameters, extras
-            )
+            return Call(specify, datasets, parameters, trace, extras, tuning)
         if self.sample:
             unchanged(self.sample.setting.structure.family)
-            setting = replace(self.sample.setting, kinds=Kinds.of(datasets.arrays), started=True)
-            return sample_task(setting, None, datasets, parameters)
+            changes: Any = {"kinds": Kinds.of(datasets.arrays), "started": True, "search": None}
+            return sample_call(
+                replace(self.sample.setting, **changes), datasets, parameters, tuning
+            )
         if self.likelihood is None:
             raise ValueError("a fit_likelihood leaves its function behind when it is pickled")
-        return likelihood_task(
-            self.likelihood.traced_for, self.likelihood.inputs, datasets, parameters
-        )
+        specify = partial(LikelihoodSpec, layout=self.layout, inputs=self.likelihood.inputs)
+        return Call(specify, datasets, parameters, self.likelihood.traced_for, tuning=tuning)
 
 
-def curve_task(
-    formula: Formula,
-    trace: Callable[[int], Traced],
-    noise: Noise,
-    search: bool | None,
-    datasets: Datasets,
-    parameters: Parameters,
-    extras: Mapping[str, Any],
-) -> Task:
-    """The fit of a model to a batch of curves."""
-    job = partial(curve_job, formula, noise, search, datasets, parameters, extras)
-
-    paddable = "covariance" not in extras
-    return Task(datasets, parameters, trace, job, extras, paddable)
-
-
-def sample_task(
-    setting: SampleSpec, search: bool | None, datasets: Datasets, parameters: Parameters
-) -> Task:
+def sample_call(
+    spec: SampleSpec, datasets: Datasets, parameters: Parameters, tuning: Tuning | None
+) -> Call:
     """The fit of a family to a batch of samples."""
-    worthwhile = setting.structure.family.slow_tails and not setting.structure.regressed
-    one_limit = worthwhile and setting.method == "mle" and has_one_limit(datasets)
-    spec = replace(setting, one_limit=one_limit, search=search)
-
-    def job(group: Group, _: None, dtype: Any) -> Job:
-        if spec.sorts and is_bare(group.points):
-            group = replace(group, points=presorted(group.points))
-        made = make_job(spec, group, datasets.shape, parameters, (), dtype)
-        return replace(made, effort=spec.effort)
-
-    return Task(datasets, parameters, None, job)
-
-
-def likelihood_task(
-    trace: Callable[[int], Traced],
-    inputs: tuple[str, ...],
-    datasets: Datasets,
-    parameters: Parameters,
-) -> Task:
-    """The fit of a user's log-likelihood to a batch."""
-
-    def job(group: Group, traced: Traced, dtype: Any) -> Job:
-        description = LikelihoodSpec(traced.program, parameters.layout, inputs)
-        made = make_job(description, group, datasets.shape, parameters, traced.consts, dtype)
-        return replace(made, effort=description.effort)
-
-    return Task(datasets, parameters, trace, job)
+    worthwhile = spec.structure.family.slow_tails and not spec.structure.regressed
+    spec = replace(spec, one_limit=worthwhile and spec.method == "mle" and has_one_limit(datasets))
+    if spec.sorts and is_bare(datasets.arrays):
+        datasets = Presorted(datasets.arrays, datasets.shape, datasets.lengths)
+    return Call(lambda _: spec, datasets, parameters, tuning=tuning)

@@ -17,7 +17,6 @@ from jaxfit.batch.tiles import Columnwise
 from jaxfit.curves.call import predictor_names
 from jaxfit.inference.resampling import Arrays, Draw, Used
 from jaxfit.inference.source import Source
-from jaxfit.inference.task import jobs
 from jaxfit.inputs.dataset import Dataset
 from jaxfit.solver.penalty import unpenalised
 
@@ -60,11 +59,10 @@ class _TakeApart(Columnwise):
 
 def take_apart(source: Source, rows: np.ndarray) -> Any:
     """The `Parts` of some datasets: a list of them, or under a trace, stacked."""
-    task = source.task(rows, source.repeated(rows))
+    call = source.call(rows, source.repeated(rows))
     found: dict[int, Parts] = {}
     with nullcontext() if source.traced else precision(source.dtype):
-        traced = task.trace and task.trace(task.datasets.longest)
-        for group, job in jobs(task, traced, source.dtype):
+        for group, job in call.jobs(source.dtype):
             function = _TakeApart(job.spec, Purpose.DERIVATIVE if source.traced else Purpose.FIT)
             work = function, (job.data,), job.count, job.row_bytes
             if source.traced:

@@ -15,7 +15,6 @@ from jaxfit.inference.calibration import calibrate, dispersion_powers, has_own_b
 from jaxfit.inference.probe import Probe, Probed
 from jaxfit.inference.source import BLOCK, Source
 from jaxfit.inference.targets import Target, linked_parameters, logarithm
-from jaxfit.inference.task import jobs
 from jaxfit.inference.wald import critical_value
 from jaxfit.inference.walk import ProfileEnd, Reach
 from jaxfit.solver.status import Status
@@ -214,10 +213,9 @@ def _each_row(
     blocks = min(-(-len(rows) * source.datasets.longest // BLOCK), len(rows))
     places, parts = [], []
     for block in np.array_split(np.arange(len(rows)), blocks):
-        task = source.task(rows[block], source.repeated(rows[block]))
+        call = source.call(rows[block], source.repeated(rows[block]))
         with precision(source.dtype):
-            traced = task.trace and task.trace(task.datasets.longest)
-            for group, job in jobs(task, traced, source.dtype):
+            for group, job in call.jobs(source.dtype):
                 chosen = block if group.rows is None else block[group.rows]
                 own = jax.tree.map(lambda a, at=chosen: Rows(a[at], dtype=source.dtype), arguments)
                 work = effort * job.row_bytes

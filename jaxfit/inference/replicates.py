@@ -15,7 +15,6 @@ from jaxfit.inference.estimates import Estimates
 from jaxfit.inference.noise import BY_SIZE, FEW, take_apart, with_noise
 from jaxfit.inference.parametric import MOST_INDIVIDUALS, from_distribution, individuals
 from jaxfit.inference.resampling import Arrays, Draw, cases
-from jaxfit.inference.solve import solve_in_trace, solve_plain
 from jaxfit.inference.source import BLOCK, Source
 from jaxfit.inputs.arrays import namespace
 from jaxfit.inputs.dataset import present
@@ -117,14 +116,13 @@ def population(source: Source, kind: str) -> Source:
     if resamples or not (fit.tuning and fit.tuning.penalised):
         return source
     rows = np.arange(len(own.status))
-    task = source.task(rows, source.repeated(rows))
-    task = task._replace(tuning=task.tuning and replace(task.tuning, strength=_FAINT))
+    call = source.call(rows, source.repeated(rows))
+    call = call._replace(tuning=call.tuning and replace(call.tuning, strength=_FAINT))
     with nullcontext() if source.traced else precision(source.dtype):
-        traced = task.trace and task.trace(source.datasets.longest)
         if source.traced:
-            free = solve_in_trace(task, traced)
+            free = call.solve_in_trace()
         else:
-            free = solve_plain(task, traced, source.dtype, Progress(0, False))
+            free = call.solve_on_host(source.dtype, Progress(0, False))
     # A descent that never moved reports NaN. One without an optimum still ends near the data.
     xp = namespace(free.values)
     moved = xp.isfinite(free.values).all(axis=-1)

@@ -11,10 +11,9 @@ import numpy as np
 from jaxfit.batch.progress import Progress
 from jaxfit.batch.settings import precision
 from jaxfit.distributions.resolve import unchanged
+from jaxfit.inference.call import Call
 from jaxfit.inference.estimates import Estimates
 from jaxfit.inference.kind import Kind
-from jaxfit.inference.solve import solve_plain
-from jaxfit.inference.task import Task
 from jaxfit.inputs.datasets import Datasets
 from jaxfit.inputs.parameters import Parameters
 from jaxfit.solver.local import Box
@@ -108,7 +107,7 @@ class Source:
         rows = rows if self.shape else 0
         return {name: a if is_shared(name, a) else a[rows] for name, a in self.constants.items()}
 
-    def task(self, rows: Any, datasets: Datasets) -> Task:
+    def call(self, rows: Any, datasets: Datasets) -> Call:
         """The fit to datasets that stem from some rows, each starting from its own row's fit."""
         layout, values, extras = (
             self.kind.layout,
@@ -122,13 +121,12 @@ class Source:
         parameters = Parameters(
             layout, start, box, fixed if layout.fixed else np.zeros(0), True, ()
         )
-        return self.kind.task(datasets, parameters, extras, self.dtype)
+        return self.kind.call(datasets, parameters, extras, self.dtype)
 
     def refit(self, rows: np.ndarray, datasets: Datasets, bar: Progress) -> Estimates:
         """The estimates for such datasets, which are padded already."""
-        task = self.task(rows, datasets)._replace(paddable=False)
         with precision(self.dtype):
-            return solve_plain(task, task.trace and task.trace(datasets.longest), self.dtype, bar)
+            return self.call(rows, datasets)._replace(paddable=False).solve_on_host(self.dtype, bar)
 
 
 def is_shared(name: str, constant: np.ndarray) -> bool:

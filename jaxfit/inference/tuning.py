@@ -124,6 +124,10 @@ class Tuned:
     solver: Solver | None = field(compare=False)
 
     @property
+    def effort(self) -> int:
+        return self.base.effort
+
+    @property
     def strategy(self) -> Strategy:
         strategy: Strategy = self.base.strategy
         if self.penalty:

@@ -66,7 +66,9 @@ def make_job(
     extras = {**(extras or {}), "refused": parameters.refused}
     extras = {k: share(a, 1 + (k == "covariance")) for k, a in extras.items() if a is not None}
     data = Dataset(group.points, start, box, fixed, consts, extras)
-    return Job(spec, data, start, group.count, group.width)
+    # With a covariance of its own, each dataset brings a whole matrix into its tile.
+    matrices = group.width // 16 * isinstance(extras.get("covariance"), Rows)
+    return Job(spec, data, start, group.count, group.width, max(spec.effort, matrices))
 
 
 def rows_of(array: Any, group: Group, shape: tuple[int, ...], dtype: Any, axes: int = 1) -> Rows:
