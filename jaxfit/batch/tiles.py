@@ -70,7 +70,8 @@ def over_tile(function: Callable, structure: Any, varying: tuple[bool, ...], til
         )
         if for_xla_cpu() and 1 < tile < _NARROW <= longest // 2:
             return jax.vmap(column, axes)(*leaves)
-        return as_rows(flat(*barrier(list(map(as_column, leaves, varying)))), tile)
+        # Each has its own barrier, as one for all would mix tangents with values.
+        return as_rows(flat(*map(barrier, map(as_column, leaves, varying))), tile)
 
     def column(*leaves: Array) -> Any:
         return jax.tree.map(lambda out: out[0], as_rows(flat(*(a[..., None] for a in leaves)), 1))
