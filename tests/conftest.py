@@ -1,4 +1,4 @@
-"""The suite spends nearly all its time compiling small programs, so that is made cheaper."""
+"""The suite spends much of its time compiling small programs, so that is made cheaper."""
 
 import gc
 import os
@@ -30,6 +30,20 @@ def pytest_configure(config):
         from jaxfit.batch import host  # Not before the flags above are set.
 
         host.WORTH_COMPILING = 0
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """Every job is compiled, as a large one would be."""
+    monkeypatch.setattr("jaxfit.batch.host.WORTH_COMPILING", 0)
+
+
+@pytest.fixture(autouse=True)
+def _no_work_done():
+    """What one test has asked of NumPy does not make another compile."""
+    from jaxfit.batch import host
+
+    host._account.cache_clear()
 
 
 @pytest.fixture(autouse=True)

@@ -13,10 +13,13 @@ from support import START, X, peak, peaks
 import jaxfit as jf
 
 SCRIPT = """
-import os, signal, sys, jax, jaxfit as jf
+import os, signal, sys, jax, numpy, jaxfit as jf
 
 def constant():
     return jf.fit_curve("constant", [0, 1, 2], [1, 2, 6])
+
+def large():
+    return jf.fit_curve("constant", 0, numpy.ones((4000, 1000)))
 
 def in_child(*uses):
     if not os.fork():
@@ -38,6 +41,7 @@ assert jax.config.jax_num_cpu_devices == -1
 jax.devices()
 in_child(constant)
 fit = constant()
+assert large().ok.all()
 assert abs(fit.params["C"] - 3) < 1e-9
 in_child(
     constant,

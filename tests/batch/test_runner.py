@@ -11,10 +11,11 @@ import pytest
 from support import PEAK, START, X, assert_same_fit, compilations, peaks
 
 import jaxfit as jf
-from jaxfit.batch import kernels
+from jaxfit.batch import host, kernels
 from jaxfit.batch.progress import Progress
 
 
+@pytest.mark.usefixtures("compiled")
 def test_many_chunks_match_few():
     y = peaks(40_001)
     fit = jf.fit_curve(PEAK, X, y, start=START)
@@ -22,6 +23,7 @@ def test_many_chunks_match_few():
     assert_same_fit(fit[-20_000::1000], jf.fit_curve(PEAK, X, y[-20_000::1000], start=START), 0)
 
 
+@pytest.mark.usefixtures("compiled")
 def test_other_counts_and_similar_lengths_compile_nothing():
     jf.fit_curve(PEAK, X, peaks(2), start=START)
     with compilations() as seen:
@@ -30,6 +32,7 @@ def test_other_counts_and_similar_lengths_compile_nothing():
     assert not seen
 
 
+@pytest.mark.usefixtures("compiled")
 def test_old_code_gives_way_to_new(monkeypatch):
     monkeypatch.setattr(kernels, "_KEPT", OrderedDict())
     monkeypatch.setattr(kernels, "_MOST_LOOPS", 1)
@@ -42,6 +45,7 @@ def test_old_code_gives_way_to_new(monkeypatch):
     assert len(seen) == 1
 
 
+@pytest.mark.usefixtures("compiled")
 def test_a_fresh_function_reuses_code_but_never_stale_values():
     background = np.zeros(64)
 
@@ -59,6 +63,7 @@ def test_a_fresh_function_reuses_code_but_never_stale_values():
 @pytest.mark.parametrize(
     "model", [lambda k: lambda x, a: a * (k * x), lambda k: f"a*({k}*x)"], ids=["function", "text"]
 )
+@pytest.mark.usefixtures("compiled")
 def test_another_number_in_a_model_takes_effect_without_a_compilation(model):
     def fit(factor):
         return jf.fit_curve(model(factor), X, X + np.cos(X))
@@ -71,7 +76,9 @@ def test_another_number_in_a_model_takes_effect_without_a_compilation(model):
         np.testing.assert_allclose([found.params["a"], found.predict(3)], [1 / factor, 3])
 
 
-def test_a_custom_derivative_never_keeps_stale_values():
+@pytest.mark.parametrize("threshold", [0, np.inf], ids=["compiled", "numpy"])
+def test_a_custom_derivative_never_keeps_stale_values(monkeypatch, threshold):
+    monkeypatch.setattr(host, "WORTH_COMPILING", threshold)
     for factor in (1, 2):
         column = factor * X
         times = jax.custom_jvp(lambda a: a * column)  # noqa: B023
@@ -106,5 +113,5 @@ def test_an_interrupt_drops_the_chunks_that_are_waiting(monkeypatch):
 
     monkeypatch.setattr(Progress, "add", add)
     with pytest.raises(KeyboardInterrupt):
-        jf.fit_curve(PEAK, X, np.broadcast_to(peaks(), (2_000_000, 64)), start=START)
+        jf.fit_curve(PEAK, X, np.broadcast_to(peaks(), (2_000_000, 64)), start=START, progress=True)
     assert sum(chunks) < 1_000_000

@@ -1,4 +1,4 @@
-"""Single fits in a loop, each of which reuses what it can of the call before."""
+"""Single fits in a loop, none of which may be misled by the call before."""
 
 import jax
 import jax.numpy as jnp
@@ -86,6 +86,7 @@ def test_a_change_in_place_means_what_it_does_in_the_library_used(xp, expected):
     assert_allclose(jf.fit_curve(model, X, 2 * np.cos(X) + 1e-9 * X).params["a"], expected)
 
 
+@pytest.mark.usefixtures("compiled")
 def test_a_numpy_function_compiles_nothing_for_a_similar_length():
     jf.fit_curve(peak, X, peaks(), start=START)
     with compilations() as seen:

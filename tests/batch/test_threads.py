@@ -26,7 +26,9 @@ def together(calls):
         return list(pool.map(run, calls))
 
 
-def test_threads_and_strict_global_settings_change_nothing():
+@pytest.mark.parametrize("threshold", [0, np.inf], ids=["compiled", "numpy"])
+def test_threads_and_strict_global_settings_change_nothing(monkeypatch, threshold):
+    monkeypatch.setattr("jaxfit.batch.host.WORTH_COMPILING", threshold)
     y = peaks(5000)
     expected = jf.fit_curve(PEAK, X, y, start=START)
 
@@ -39,7 +41,9 @@ def test_threads_and_strict_global_settings_change_nothing():
     assert jnp.zeros(1).dtype == jnp.float32
 
 
-def test_every_kind_of_call_gives_what_it_does_alone():
+@pytest.mark.parametrize("threshold", [0, np.inf], ids=["compiled", "numpy"])
+def test_every_kind_of_call_gives_what_it_does_alone(monkeypatch, threshold):
+    monkeypatch.setattr("jaxfit.batch.host.WORTH_COMPILING", threshold)
     y = peaks(6)
     jf.fit_curve(PEAK, X, y, start=START)
     table = pd.DataFrame({"x": np.tile(X, 6), "y": y.ravel(), "well": np.repeat(range(6), 64)})
