@@ -79,7 +79,11 @@ class LikelihoodSpec:
     def strategy(self) -> Strategy:
         if is_wide(self.layout):
             return Strategy(Descent.EXACT, solve=_solve_densely)
-        return Strategy(is_canonical=_has_signs_of_start, canonicalise=_with_signs_of_start)
+        return Strategy(
+            corners=self.program.has_corners,
+            is_canonical=_has_signs_of_start,
+            canonicalise=_with_signs_of_start,
+        )
 
     def objective(self, data: Dataset, purpose: Purpose = Purpose.FIT) -> "CustomLikelihood":
         return CustomLikelihood(self, data, safely=purpose == Purpose.DERIVATIVE)

@@ -4,6 +4,7 @@ The function is run anew on every call and compiled code is keyed on what it did
 whose closed-over values have changed is never answered from a stale compilation.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache, reduce
@@ -33,6 +34,8 @@ from jaxfit.expressions.rewrite import rewrite
 _NEEDS_AN_AXIS = (TypeError, ValueError, IndexError, AssertionError)
 # Up to this many numbers that a function closes over are differentiated forward, one by one.
 FEW_SCALARS = 8
+# The operations that choose between branches, by name: a call lists those within it.
+_SWITCHES = re.compile(r"'(abs|sign|clamp|floor|sort|(reduce_|cum)?(max|min)|[lg][te](_to)?)'")
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +77,12 @@ class Program:
     def reverse_only(self) -> bool:
         """Whether some part, such as an ODE solver, can be differentiated in reverse mode only."""
         return "custom_vjp_call" in repr(self.nodes)
+
+    @cached_property
+    def has_corners(self) -> bool:
+        """Whether its derivative in some parameter may jump."""
+        moving = (node for index, node in enumerate(self.nodes) if self.params_of(index))
+        return any(_SWITCHES.search(repr((node.op, node.detail))) for node in moving)
 
     def digest(self, consts: Sequence[Any] = ()) -> str:
         """A hash of its operations and of any `consts`, by which another process can know it."""

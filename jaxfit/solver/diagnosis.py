@@ -4,13 +4,9 @@ from typing import Any
 
 from jaxfit.arrays.backend import Array, barrier, epsilon, finfo, xp
 from jaxfit.arrays.columns import (
-    as_candidates,
-    as_columns,
     as_float,
     join,
     positions,
-    repeat,
-    width,
 )
 from jaxfit.arrays.linalg import (
     apply,
@@ -22,8 +18,9 @@ from jaxfit.arrays.linalg import (
     svd,
     transpose,
 )
+from jaxfit.arrays.loops import map_candidates
 from jaxfit.arrays.sums import all_of, any_of, greatest, total
-from jaxfit.solver.local import Box, Factored, Quadratic, clip, pinned
+from jaxfit.solver.local import Box, Factored, Level, Quadratic, clip, pinned
 from jaxfit.solver.newton import End, tolerance
 from jaxfit.solver.objective import Diagnosis, Objective
 from jaxfit.solver.status import Status
@@ -151,11 +148,22 @@ def _visible(objective: Objective, end: End) -> Array:
     A derivative is no proof: that of the width of a peak of height 1e-31 looks sound once scaled.
     So take the shortest step that should show, and see whether it does.
     """
-    local, size, count = end.local, len(end.params), width(end)
-    expected = _VISIBLE * local.floor(end.params) + float(finfo().tiny) ** 0.9
-    steps = diag(xp.sqrt(expected) * reciprocal(local.norms))
-    each, params, level = repeat((objective, end.params, local.level), 2 * size)
-    found = each.curvature_along(params, as_columns(join([steps, -steps], 1), count), level)
-    found = as_candidates(found, 2 * size, count)
+    shows = follows_curvature(objective, end, diag(reciprocal(end.local.norms)))
+    return (end.local.norms > 0) & (objective.regular | shows)
+
+
+def follows_curvature(objective: Objective, end: End, directions: Array, rise: Any = 0) -> Array:
+    """For each column of unit curvature, whether a step one way or the other bears that out.
+
+    The step is as long as it takes to show above rounding, and to cause this `rise`.
+    """
+    size = len(end.params)
+    expected = rise + _VISIBLE * end.local.floor(end.params) + float(finfo().tiny) ** 0.9
+    steps = transpose(directions * xp.sqrt(expected))
+
+    def measure(step: Array, objective: Objective, params: Array, level: Level) -> Array:
+        return objective.curvature_along(params, step, level)
+
+    found = map_candidates(measure, join([steps, -steps]), objective, end.params, end.local.level)
     shows = (found > expected / 4) & (found < 4 * expected)
-    return (local.norms > 0) & (objective.regular | shows[:size] | shows[size:])
+    return shows[:size] | shows[size:]

@@ -5,7 +5,8 @@ The same code drives a call on the host and one inside a caller's trace. They di
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from typing import Any, Protocol
 
 import numpy as np
@@ -38,6 +39,8 @@ def solve(strategy: Strategy, batch: Scheduler) -> None:
 
     def newton_round() -> None:
         batch.run(stages.descend, _due(Descent.NEWTON))
+        if strategy.corners:
+            batch.run(stages.descend_to_corner, _due(Descent.BUNDLE))
         if strategy.is_noise:
             batch.run(stages.test_null_model, lambda state: _may_be_noise(strategy, state))
 
@@ -51,10 +54,14 @@ def solve(strategy: Strategy, batch: Scheduler) -> None:
         if strategy.descent == Descent.OPTIMISER:
             batch.run(stages.optimise, _due(Descent.OPTIMISER))
         if strategy.descent in (Descent.OPTIMISER, Descent.NEWTON):
-            batch.repeat(newton_round, _due(Descent.NEWTON))
+            batch.repeat(newton_round, _due(Descent.NEWTON, Descent.BUNDLE))
         batch.repeat(careful_round, _due(Descent.CAREFUL))
         if strategy.search:
             batch.run(stages.search, lambda state: _needs_search(strategy, state))
+        if strategy.is_noise:
+            batch.run(
+                stages.test_null_model, lambda s: _may_be_noise(strategy, s) & ~_is_descending(s)
+            )
         batch.run(stages.explain_failure, _is_unexplained)
         if strategy.canonicalise:
             batch.run(stages.canonicalise, _needs_canonical_form)
@@ -100,8 +107,8 @@ def first_state(descent: Descent, size: int) -> State:
     )
 
 
-def _due(descent: Descent) -> Marks:
-    return lambda state: state.descent == descent.value
+def _due(*descents: Descent) -> Marks:
+    return lambda state: reduce(or_, (state.descent == descent.value for descent in descents))
 
 
 def _is_descending(state: State) -> Any:

@@ -32,7 +32,7 @@ class Diagnosis(NamedTuple):
     final: Any = False
     """Whether a failure is beyond what a search or a profile could change."""
     statistics: Report | None = None
-    """Those that a closed form knows better than they can be found from the parameters."""
+    """Parts of the report that the method knows better than the parameters can tell."""
 
 
 class Objective(Batched):
@@ -143,6 +143,8 @@ class Strategy(NamedTuple):
     """How a fit from a new point begins."""
     round: int = ROUND
     """The iterations that most datasets need."""
+    corners: bool = False
+    """Whether the gradient may jump, as it does where a breakpoint passes a data point."""
     guess: Callable[[Any], Array] | None = None
     """The start in the solver's parameters: the caller's values, and the rest from the data."""
     solve: Callable[[Any], Diagnosis] | None = None
@@ -153,11 +155,14 @@ class Strategy(NamedTuple):
     """A diagnosis amended by what the model knows, given where a round of Newton's method began."""
     doubts: Callable[[Any, Array, Array], Array] | None = None
     """Whether an optimum, reached from an origin, may be only a local one."""
-    is_noise: Callable[[Any, Array, Array], Array] | None = None
-    """The null-model test, given parameters and whether they are ok or still on their way."""
+    is_noise: Callable[[Any, Array, Array, Array], Array] | None = None
+    """The null-model test, given parameters, whether they are ok or still on their way, and
+    whether there has been a search."""
     search: Callable[[Any, Array, Array, Array], tuple[Array, Array, Array]] | None = None
     """Given parameters, whether to hold the caller's starts, and whether the fit has failed: a new
     start, where the way to it began, and whether to descend from it."""
+    light: bool = False
+    """Whether `solve` makes so few passes over the data that NumPy is as quick as compiled code."""
     always_searches: bool = False
     """Whether a good fit is searched too."""
     exhaustive: bool = False

@@ -6,9 +6,10 @@ from jaxfit.arrays.backend import Array, xp
 from jaxfit.arrays.columns import choose
 from jaxfit.arrays.loops import update
 from jaxfit.arrays.sums import all_of, any_of
+from jaxfit.solver.bundle import settle_at_corner
 from jaxfit.solver.diagnosis import certify, diagnose
 from jaxfit.solver.local import clip, within
-from jaxfit.solver.newton import FIRST_DAMPING, minimize
+from jaxfit.solver.newton import FIRST_DAMPING, minimize, tolerance
 from jaxfit.solver.objective import Diagnosis, Objective, Strategy, summarise
 from jaxfit.solver.penalty import unpenalised
 from jaxfit.solver.runaway import runs_away
@@ -38,6 +39,8 @@ def descend(objective: Objective, strategy: Strategy, state: State) -> tuple[Sta
     promising = (objective.likelihood & (state.spent == 0)) | ~any_of(diagnosis.weak)
     goes_on = (end.iterations == due) & ~end.converged & promising
     descent = xp.where(goes_on, Descent.NEWTON, Descent.CAREFUL)
+    # At a corner only ever shorter steps succeed, until the damping outweighs the curvature.
+    descent = xp.where((end.damping > 1) & strategy.corners, Descent.BUNDLE, descent)
     if strategy.search:
         hopeless = ~xp.isfinite(end.local.level.value)
         if strategy.exhaustive:
@@ -59,16 +62,31 @@ def descend_carefully(
     )
     after, report = _conclude(objective, strategy, state, diagnose(objective, end), None)
 
-    goes_on = (end.iterations == due) & ~end.converged & (after.spent < _ALL_ITERATIONS)
-    crawls = goes_on & ~state.crawled & (after.status == Status.NOT_CONVERGED)
+    # The fall over the whole round, in variances.
+    fall = (objective.value(state.params) - end.local.level.value) / end.local.level.dispersion
+    may_go_on, failed = after.spent < _ALL_ITERATIONS, after.status == Status.NOT_CONVERGED
+    goes_on = (end.iterations == due) & ~end.converged & may_go_on
+    crawls = goes_on & failed & ~state.crawled & (fall < 1)
     crawls &= (after.spent >= _CRAWL_ITERATIONS) & bool(strategy.search)
-    crawls &= objective.value(state.params) - end.local.level.value < end.local.level.dispersion
+    descent = xp.where(goes_on & ~crawls, Descent.CAREFUL, Descent.NONE)
+    # Unless the descent has moved, the bundle method has been here before.
+    cornered = failed & may_go_on & (fall > tolerance() ** 0.5) & strategy.corners
+    cornered &= ~goes_on | ((fall < 1) & ~state.crawled)
     return after._replace(
-        descent=xp.where(goes_on & ~crawls, Descent.CAREFUL, Descent.NONE),
+        descent=xp.where(cornered, Descent.BUNDLE, descent),
         # A weak direction moves only once the damping is down, which can take more than a round.
         damping=xp.minimum(end.damping, FIRST_DAMPING),
         crawled=xp.where(goes_on, state.crawled | crawls, False),
     ), report
+
+
+def descend_to_corner(
+    objective: Objective, strategy: Strategy, state: State
+) -> tuple[State, Report]:
+    """Finish a descent that has stalled, if a corner of the objective is the reason."""
+    diagnosis = settle_at_corner(objective, state.params)
+    after, report = _conclude(objective, strategy, state, diagnosis, None)
+    return _unless_ended(after, xp.where(state.crawled, Descent.NONE, Descent.CAREFUL)), report
 
 
 def solve_directly(objective: Objective, strategy: Strategy, state: State) -> tuple[State, Report]:
@@ -95,7 +113,8 @@ def test_null_model(objective: Objective, strategy: Strategy, state: State) -> t
     """End a failed or doubted fit if its data are only noise, which determines no parameter."""
     assert strategy.is_noise is not None
     sound = (state.status <= Status.AT_BOUND) | (state.descent == Descent.NEWTON)
-    noise = strategy.is_noise(unpenalised(objective), state.params, sound)
+    searched = state.searched == Searched.FULLY
+    noise = strategy.is_noise(unpenalised(objective), state.params, sound, searched)
     ended = state._replace(status=Status.UNIDENTIFIED, descent=Descent.NONE, final=True)
     return choose(noise, ended, state)._replace(tested=True, noise=noise), {}
 
@@ -111,7 +130,7 @@ def search(objective: Objective, strategy: Strategy, state: State) -> tuple[Stat
         # The search does not see the penalty.
         better &= failed | (objective.value(params) < objective.value(state.params))
 
-    state = state._replace(searched=xp.where(hold, Searched.HELD, Searched.FULLY))
+    state = state._replace(searched=xp.where(hold, Searched.HELD, Searched.FULLY), tested=False)
     moved = _restarted(strategy, state, params)._replace(origin=origin)
     if strategy.exhaustive:
         state = state._replace(status=xp.where(failed, Status.NO_OPTIMUM, state.status))
@@ -189,4 +208,4 @@ def _conclude(
     if strategy.is_canonical:
         state = state._replace(canonical=state.canonicalised | strategy.is_canonical(base, params))
     report = summarise(objective, params, level, diagnosis.root, diagnosis.determined)
-    return state, report | (diagnosis.statistics or {}) | {"root": diagnosis.root}
+    return state, report | {"root": diagnosis.root} | (diagnosis.statistics or {})

@@ -21,6 +21,8 @@ class Descent(IntEnum):
     NEWTON = 4
     CAREFUL = 5
     """By Newton's method on a factored curvature, with the full diagnosis."""
+    BUNDLE = 6
+    """By a bundle method, from what may be a corner of the objective."""
 
 
 class Searched(IntEnum):
