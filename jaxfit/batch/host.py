@@ -11,6 +11,7 @@ from typing import Any
 import jax
 
 from jaxfit.arrays.backend import using_jax
+from jaxfit.arrays.loops import tally
 from jaxfit.batch.graph import Graph
 from jaxfit.batch.interpreter import Interpreter
 from jaxfit.batch.meshes import tracing_without_mesh
@@ -19,8 +20,8 @@ from jaxfit.batch.tiles import Columnwise, as_column, as_rows, over_tile
 # In the time that XLA takes to compile a function, NumPy can do about this much of its work. Both
 # grow with the length of the function.
 WORTH_COMPILING = 3 << 23
-# What NumPy's cost for each operation adds to a call, whatever its size.
-_CALL = 1 << 17
+# What NumPy's cost per operation adds to a call, whatever its size, and to a turn of a loop.
+_CALL, _TURN = 1 << 17, 1 << 12
 # A job just like two earlier ones is taken to be part of a loop, with so many more to come.
 _LOOP = 20
 # The bytes of one array in a chunk. An operation then takes far longer than calling it does.
@@ -51,7 +52,14 @@ def numpy_version(key: tuple, work: int) -> NumpyVersion | None:
         done[0] += work + _CALL
         if done[0] >= WORTH_COMPILING:
             return None
-        return lambda count, leaves: over_tile(function, structure, varying, count)(*leaves)
+
+        def run_columns(count: int, leaves: list) -> Any:
+            before, found = tally.turns, over_tile(function, structure, varying, count)(*leaves)
+            # A few slow datasets can cost more than all the rest.
+            done[0] += max((tally.turns - before) * _TURN - _CALL, 0)
+            return found
+
+        return run_columns
 
     if done[0] + work >= WORTH_COMPILING:
         done[0] += work
@@ -70,9 +78,9 @@ def numpy_version(key: tuple, work: int) -> NumpyVersion | None:
     return run if done[0] < WORTH_COMPILING else None
 
 
-def numpy_chunk(row_bytes: int, weight: int) -> int:
+def numpy_chunk(row_bytes: int, weight: int, light: bool) -> int:
     """The datasets for NumPy to take at once. Its innermost loop runs over them."""
-    count = _CHUNK // (row_bytes * max(weight // 8, 1))
+    count = _CHUNK * (4 if light else 1) // (row_bytes * max(weight // 8, 1))
     return count if count >= 8 else 1
 
 

@@ -5,12 +5,15 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any, Protocol
 
+import jax.numpy as jnp
+import numpy as np
+
 from jaxfit.arrays.backend import using_numpy, xp
 from jaxfit.batch.packing import Packed
 from jaxfit.batch.rows import Rows
 from jaxfit.batch.tiles import Columnwise, as_rows
 from jaxfit.solver import stages
-from jaxfit.solver.driver import first_state
+from jaxfit.solver.driver import first_state, is_finished
 from jaxfit.solver.objective import Objective, Strategy
 from jaxfit.solver.state import Descent, Report, State
 
@@ -82,19 +85,18 @@ class Advance(Columnwise):
         data, state = arguments[0], arguments[1].columns()
         after, report = self.stage(self.spec.objective(data), self.spec.strategy, state)
         after = State(*(xp.asarray(a, b.dtype) for a, b in zip(after, state, strict=True)))
+        after = after._replace(finished=is_finished(self.spec.strategy, after))
         return Packed.of(after), Packed.of(report if self.keeps_root else without_root(report))
 
 
 def first_states(start: Any, strategy: Strategy) -> Packed:
     """Those of a batch before any stage, with the datasets first, as they are in `start`."""
-    one, library = (
-        _first_state(strategy.descent, start.shape[1], start.dtype),
-        start.__array_namespace__(),
-    )
-    arrays = {name: library.repeat(array, len(start), axis=0) for name, array in one.arrays.items()}
-    # The parameters come first.
-    rest = arrays[start.dtype.name][:, start.shape[1] :]
-    return Packed(one.layout, arrays | {start.dtype.name: library.concat([start, rest], axis=1)})
+    (count, size), library = start.shape, np if isinstance(start, np.ndarray) else jnp
+    one = _first_state(strategy.descent, size, start.dtype)
+    arrays = {name: library.asarray(a).repeat(count, 0) for name, a in one.arrays.items()}
+    # The parameters come first among the real numbers.
+    arrays["f"] = library.concatenate([start, arrays["f"][:, size:]], 1)
+    return Packed(one.layout, arrays)
 
 
 @lru_cache(maxsize=64)

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxfit.arrays.backend import using_jax
 from jaxfit.batch.meshes import has_mesh
 from jaxfit.batch.settings import precision
 
@@ -73,7 +74,7 @@ class Kernel:
         whole = jax.NamedSharding(jax.sharding.Mesh([device], "device"), jax.P())
         shapes = jax.tree.map(lambda shape: shape.update(sharding=whole), self._shapes)
         default = "cpu" if device.platform == "cpu" else jax.default_device.value
-        with precision(dtype), jax.default_device(default):
+        with precision(dtype), jax.default_device(default), using_jax():
             return self._function.lower(*shapes)
 
 

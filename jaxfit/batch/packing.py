@@ -16,10 +16,9 @@ from jaxfit.arrays.columns import spread, width
 
 
 class _Place(NamedTuple):
-    group: str
-    rows: slice
+    code: str
+    index: int | slice
     shape: tuple[int, ...]
-    is_flag: bool
 
 
 @jax.tree_util.register_pytree_node_class
@@ -41,42 +40,49 @@ class Packed:
         """From arrays with the datasets on their last axis."""
         count = width(tree)
         leaves, structure = jax.tree.flatten(spread(tree, count))
-        types = tuple(
-            (a.shape[:-1], finfo().dtype if a.dtype.kind == "f" else a.dtype) for a in leaves
-        )
+        types = tuple((a.shape[:-1], "f" if a.dtype.kind == "f" else a.dtype.char) for a in leaves)
         groups: dict[str, list] = {}
-        for leaf, place in zip(leaves, _places(types), strict=True):
-            groups.setdefault(place.group, []).append(leaf.reshape(-1, count).astype(place.group))
-        return cls(
-            (structure, types), {name: xp.concatenate(parts) for name, parts in groups.items()}
-        )
+        for leaf, (_, code) in zip(leaves, types, strict=True):
+            group = _group(code)
+            dtype = finfo().dtype if group == "f" else group
+            groups.setdefault(group, []).append(leaf.reshape(-1, count).astype(dtype))
+        return cls((structure, types), {k: xp.concatenate(parts) for k, parts in groups.items()})
 
     def columns(self) -> Any:
         """The tree, from `arrays` with the datasets last."""
-        return self._unpacked(lambda array, at: array[at.rows].reshape(*at.shape, array.shape[-1]))
+        arrays, places = self._by_type(), _places(self.layout[1])
+        parts = [arrays[code][index] for code, index, _ in places]
+        return self.layout[0].unflatten(
+            a.reshape(*at.shape, -1) if len(at.shape) > 1 else a
+            for a, at in zip(parts, places, strict=True)
+        )
 
     def rows(self) -> Any:
         """The tree, from `arrays` with the datasets first. In NumPy it is made of views."""
-        return self._unpacked(lambda array, at: array[:, at.rows].reshape(len(array), *at.shape))
-
-    def _unpacked(self, cut: Any) -> Any:
-        structure, types = self.layout
-        parts = [(cut(self.arrays[at.group], at), at.is_flag) for at in _places(types)]
-        return structure.unflatten(
-            [_as_flags(part) if is_flag else part for part, is_flag in parts]
+        arrays = self._by_type()
+        return self.layout[0].unflatten(
+            arrays[code][:, index].reshape(-1, *shape) if len(shape) > 1 else arrays[code][:, index]
+            for code, index, shape in _places(self.layout[1])
         )
 
+    def _by_type(self) -> dict[str, Array]:
+        if (small := self.arrays.get("b")) is None:
+            return self.arrays
+        return self.arrays | {
+            "?": small.view(bool) if isinstance(small, np.ndarray) else small != 0
+        }
 
-def _as_flags(array: Array) -> Array:
-    return array.view(bool) if isinstance(array, np.ndarray) else array != 0
+
+def _group(code: str) -> str:
+    """The array that holds a type, both by NumPy's codes. Flags go with the bytes."""
+    return "b" if code == "?" else code
 
 
 @lru_cache(maxsize=256)
 def _places(types: tuple) -> list[_Place]:
     places, ends = [], dict[str, int]()
-    for shape, dtype in types:
-        group = "int8" if dtype == np.bool_ else dtype.name
-        first = ends.get(group, 0)
-        ends[group] = first + math.prod(shape)
-        places.append(_Place(group, slice(first, ends[group]), shape, dtype == np.bool_))
+    for shape, code in types:
+        first = ends.get(_group(code), 0)
+        ends[_group(code)] = last = first + math.prod(shape)
+        places.append(_Place(code, slice(first, last) if shape else first, shape))
     return places

@@ -41,6 +41,7 @@ _ELEMENTWISE: dict[str, Callable] = {
     **{"gt": np.greater, "ge": np.greater_equal, "shift_left": np.left_shift},
     **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert},
     **{"copy": np.asarray, "stop_gradient": np.asarray, "optimization_barrier": lambda *a: a},
+    "shift_right_arithmetic": np.right_shift,
     "pow": lambda base, exponent: np.power(base, exponent, dtype=base.dtype),
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "logistic": lambda x: 1 / (1 + np.exp(-x)),
@@ -199,6 +200,11 @@ def _select(_: dict, which: np.ndarray, *cases: np.ndarray) -> np.ndarray:
 def _convert(settings: dict, x: np.ndarray) -> np.ndarray:
     dtype = settings["new_dtype"]
     return (x if dtype.kind == "c" else x.real).astype(dtype, copy=False)
+
+
+@_primitive("bitcast_convert_type")
+def _bitcast(settings: dict, x: np.ndarray) -> np.ndarray:
+    return x.view(settings["new_dtype"])
 
 
 @_primitive("broadcast_in_dim")

@@ -18,7 +18,7 @@ class Progress:
         self._total, self._done = total, 0
         self._bar: Any = None
         self._lock = threading.Lock()
-        self.shown = show or (show is None and total > 1 and _is_watched())
+        self._show = show or (show is None and total > 1 and _is_watched())
         self._due = time.monotonic() + (0 if show else _DELAY_SECONDS)
 
     def __enter__(self) -> "Progress":
@@ -26,14 +26,14 @@ class Progress:
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
-            self.shown = False
+            self._show = False
             if self._bar is not None:
                 self._bar.close()
 
     def add(self, count: int) -> None:
         with self._lock:
             self._done += count
-            if not self.shown or time.monotonic() < self._due:
+            if not self._show or time.monotonic() < self._due:
                 return
             if self._bar is None:
                 from tqdm import tqdm  # Imported late: most calls never need it.

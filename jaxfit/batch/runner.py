@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxfit.arrays.backend import finfo, on_host, using_jax, using_numpy, xp
+from jaxfit.arrays.backend import finfo, on_host, using_numpy, xp
 from jaxfit.arrays.columns import as_float, width
 from jaxfit.batch.host import foreseen_work, numpy_chunk, numpy_version
 from jaxfit.batch.kernels import kept
@@ -61,6 +61,7 @@ def run_chunks(
     weight: int = 1,
     foreseen: int = 0,
     alone: bool = False,
+    light: bool = False,
 ) -> None:
     """Apply a hashable, pure function to some rows, and `store` the result of each chunk.
 
@@ -74,6 +75,7 @@ def run_chunks(
         weight: The work on a dataset, as a multiple of that of a round of Newton's method.
         foreseen: Work that later calls are expected to bring, in bytes as `row_bytes` are.
         alone: Whether the batch has one dataset only.
+        light: Whether it makes so few passes over the data that their size is no reason to compile.
     """
     leaves, structure, varying = split(arguments)
     types = tuple(
@@ -81,7 +83,7 @@ def run_chunks(
         for leaf, flag in zip(leaves, varying, strict=True)
     )
     work = len(rows) * row_bytes * weight
-    places, dtype = devices(work), finfo().dtype
+    places, dtype = devices(0 if light else work), finfo().dtype
     cpu = places[0].platform == "cpu"
     tile = 1 if alone else tile_size(row_bytes * weight, cpu)
     tiles = _chunk_tiles(row_bytes * weight * tile) if cpu and not alone else 1
@@ -108,20 +110,21 @@ def run_chunks(
         store(_selection(part), jax.tree.map(lambda out: np.asarray(out)[: len(part)], outputs))
 
     remote = not cpu or any(isinstance(getattr(a, "array", a), jax.Array) for a in leaves)
-    if not remote and (in_numpy := numpy_version(key, work + foreseen)):
-        in_parallel(run_in_numpy, _parts(rows, numpy_chunk(row_bytes, weight)), cores())
+    if not remote and (in_numpy := numpy_version(key, foreseen + (0 if light else work))):
+        in_parallel(run_in_numpy, _parts(rows, numpy_chunk(row_bytes, weight, light)), cores())
         return
 
-    with using_jax():
-        kernel = kept(compile_chunk, *key)
-        workers = _cpu_threads(work) if cpu else _FEEDERS * len(places)
-        share = -(-len(rows) // (tile * max(workers, len(places))))
-        if not isinstance(rows, range):
-            # Rows that have been picked out differ in their work, which shorter chunks even out.
-            share = min(share, max(share // 4, 4))
-        parts = list(zip(_parts(rows, tile * min(tiles, share)), cycle(places)))
-        with kernel.turn:
-            in_parallel(run_compiled, parts, workers if kernel.concurrent else 1)
+    kernel, workers = (
+        kept(compile_chunk, *key),
+        _cpu_threads(work) if cpu else _FEEDERS * len(places),
+    )
+    share = -(-len(rows) // (tile * max(workers, len(places))))
+    if not isinstance(rows, range):
+        # Rows that have been picked out differ in their work, which shorter chunks even out.
+        share = min(share, max(share // 4, 4))
+    parts = list(zip(_parts(rows, tile * min(tiles, share)), cycle(places)))
+    with kernel.turn:
+        in_parallel(run_compiled, parts, workers if kernel.concurrent else 1)
 
 
 def _parts(rows: range | np.ndarray, size: int) -> list:

@@ -12,7 +12,7 @@ from jaxfit.batch.packing import Packed
 from jaxfit.batch.progress import Progress
 from jaxfit.batch.rows import Rows, Selection
 from jaxfit.batch.runner import run_chunks
-from jaxfit.solver.driver import Marks, is_finished, solve
+from jaxfit.solver.driver import Marks, solve
 from jaxfit.solver.stages import Stage
 from jaxfit.solver.state import Report, State
 
@@ -34,10 +34,13 @@ class _Scheduler:
         self.reports: list[Packed] = []
         """The one report of the batch, once a stage has given any."""
         self._job, self._progress, self._lock = job, progress, threading.Lock()
+        self._unfinished = job.count
         self._stages: set[Stage] = set()
         self._foreseen = foreseen_work(job.spec, job.data, job.count * job.row_bytes)
 
     def run(self, stage: Stage, where: Marks) -> None:
+        if not self._unfinished:
+            return
         job, (rows,) = self._job, where(self.state).nonzero()
         if not len(rows):
             return
@@ -50,11 +53,13 @@ class _Scheduler:
             weight=weight_of(stage),
             foreseen=0 if stage in self._stages else self._foreseen,
             alone=job.count == 1,
+            light=job.spec.strategy.light,
         )
         self._stages.add(stage)
+        self._unfinished = job.count - np.count_nonzero(self.state.finished)
 
     def repeat(self, steps: Callable[[], None], where: Marks) -> None:
-        while np.count_nonzero(where(self.state)):
+        while self._unfinished and np.count_nonzero(where(self.state)):
             steps()
 
     def _in_order(self, rows: np.ndarray) -> range | np.ndarray:
@@ -76,5 +81,4 @@ class _Scheduler:
         for whole, part in pairs:
             for name, array in part.arrays.items():
                 whole.arrays[name][rows] = array
-        if self._progress.shown:
-            self._progress.add(int(is_finished(self._job.spec.strategy, states.rows()).sum()))
+        self._progress.add(np.count_nonzero(self.state.finished[rows]))

@@ -110,6 +110,13 @@ def check_mask(flags: Any, observed: Any, name: str) -> None:
         raise ValueError(f"{name} must hold booleans, or 0 and 1, but holds {value} at {index}")
 
 
+def broadcast(array: Any, shape: tuple[int, ...]) -> Any:
+    """As `broadcast_to`, which takes ten times as long as adding an axis of length one does."""
+    return (
+        array[None] if shape == (1, *array.shape) else namespace(array).broadcast_to(array, shape)
+    )
+
+
 def broadcasts_to(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
     """Whether a shape broadcasts to another without enlarging it."""
     if shape == target:

@@ -12,7 +12,7 @@ from jaxfit.arrays.backend import Array, xp
 from jaxfit.arrays.sums import maxima
 from jaxfit.batch.job import Job, Spec
 from jaxfit.batch.rows import Rows
-from jaxfit.inputs.arrays import is_traced, namespace
+from jaxfit.inputs.arrays import broadcast, is_traced
 from jaxfit.inputs.datasets import Datasets, Group
 from jaxfit.inputs.parameters import Parameters
 from jaxfit.inputs.ragged import Ragged, flat
@@ -73,7 +73,7 @@ def make_job(
 
 def rows_of(array: Any, group: Group, shape: tuple[int, ...], dtype: Any, axes: int = 1) -> Rows:
     """A group's rows of an array whose last `axes` belong to one dataset."""
-    whole = namespace(array).broadcast_to(array, (*(shape or (1,)), *array.shape[-axes:]))
+    whole = broadcast(array, (*(shape or (1,)), *array.shape[-axes:]))
     if group.rows is not None:
         whole = whole[group.rows]
     return Rows(whole, whole.ndim - axes, None, dtype)

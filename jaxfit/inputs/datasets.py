@@ -13,6 +13,7 @@ import numpy as np
 from jaxfit.batch.meshes import with_auto_axes
 from jaxfit.batch.rows import Rows, bucket, pad
 from jaxfit.inputs.arrays import (
+    broadcast,
     broadcasts_to,
     is_plain,
     is_traced,
@@ -134,7 +135,7 @@ class Datasets:
         if self.count > 1 and math.prod(array.shape[:-1]) == 1:
             shared = xp.broadcast_to(array.reshape(-1), (length,)).astype(dtype)
             return pad(shared, (width,), xp)
-        whole = xp.broadcast_to(array, (*(self.shape or (1,)), length))
+        whole = broadcast(array, (*(self.shape or (1,)), length))
         return Rows(whole, whole.ndim - 1, width, dtype)
 
     def _padded(self, array: Any, rows: np.ndarray, width: int, dtype: Any) -> Rows:

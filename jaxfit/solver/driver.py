@@ -104,6 +104,7 @@ def first_state(descent: Descent, size: int) -> State:
         crawled=full(False, bool),
         canonical=full(True, bool),
         canonicalised=full(False, bool),
+        finished=full(False, bool),
     )
 
 

@@ -64,6 +64,8 @@ class State(NamedTuple):
     """Whether the parameters are known to be in their canonical form."""
     canonicalised: Any
     """Whether they have been moved there, which is done only once."""
+    finished: Any
+    """Whether no stage will take the dataset again."""
 
 
 Report = dict[str, Any]

@@ -113,5 +113,5 @@ def test_an_interrupt_drops_the_chunks_that_are_waiting(monkeypatch):
 
     monkeypatch.setattr(Progress, "add", add)
     with pytest.raises(KeyboardInterrupt):
-        jf.fit_curve(PEAK, X, np.broadcast_to(peaks(), (2_000_000, 64)), start=START, progress=True)
+        jf.fit_curve(PEAK, X, np.broadcast_to(peaks(), (2_000_000, 64)), start=START)
     assert sum(chunks) < 1_000_000
