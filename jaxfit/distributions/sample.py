@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from jaxfit.arrays.backend import Array, xp
+from jaxfit.arrays.backend import Array, on_host, xp
 from jaxfit.arrays.selection import split_at
 from jaxfit.arrays.sums import maxima, sums
 
@@ -27,6 +27,8 @@ class Sample(NamedTuple):
         """The weighted mean of each of some arrays, which have a value for each observation."""
         # In a user's function that calls NumPy, the fields are stand-ins for arrays.
         weights, size = xp.asarray(self.weights), xp.asarray(self.size)
+        if on_host() and not weights.ndim:
+            return [weights * total / size for total in sums(arrays)]
         return [total / size for total in sums([weights * xp.asarray(a) for a in arrays])]
 
     def mean(self, of: Any = None) -> Array:
@@ -57,7 +59,7 @@ class Sample(NamedTuple):
 
     def lowest(self) -> Array:
         """The smallest value."""
-        return self.extremes()[0]
+        return self.values.min(0) if on_host() else self.extremes()[0]
 
     def extremes(self) -> tuple[Array, Array]:
         """The smallest and the largest value."""
@@ -69,6 +71,11 @@ class Sample(NamedTuple):
         values, weights, size = map(xp.asarray, (self.values, self.weights, self.size))
         if values.ndim == 1:
             return Sample(values[:, None], weights[:, None], None, size[None]).median()[0]
+        if on_host():
+            # NumPy sorts, for which the values may have any sign.
+            present = xp.where(weights > 0, values, xp.inf) if weights.ndim else values
+            low, high = split_at(present, size / 2, weights=weights)
+            return low / 2 + high / 2
         lowest = self.lowest()
         sizes = xp.where(weights > 0, values - lowest, xp.inf)
         low, high = split_at(sizes, size / 2, self.mean() - lowest, weights)

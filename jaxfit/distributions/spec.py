@@ -58,6 +58,8 @@ class SampleSpec:
     search: bool | None = None
     """Whether to search always, never, or (None) after a failure or a doubt."""
     penalised: bool = False
+    bare: bool = False
+    """Whether there are only values, in NumPy."""
 
     @property
     def unconstrained(self) -> bool:
@@ -92,6 +94,12 @@ class SampleSpec:
         return complete and self.structure.family.exact is not None
 
     @property
+    def is_light(self) -> bool:
+        """Whether a few passes over the values both check and fit them."""
+        family = self.structure.family
+        return self.has_closed_form and self.bare and family.builtin and not family.values.discrete
+
+    @property
     def sorts(self) -> bool:
         """Whether the method works on the ordered sample."""
         return self.method not in ("mle", "moments", "population_moments")
@@ -114,10 +122,10 @@ class SampleSpec:
             )
         return METHODS[self.method](self, data, purpose)
 
-    @property
+    @cached_property
     def strategy(self) -> Strategy:
         if self.has_closed_form:
-            return Strategy(Descent.EXACT, solve=ClosedForm.solve)
+            return Strategy(Descent.EXACT, solve=ClosedForm.solve, light=self.is_light)
         if METHODS[self.method] is Matching:
             return Strategy(Descent.EXACT, solve=Matching.solve)
         if self.method == "mle" and self.has_corners:

@@ -133,7 +133,10 @@ def sample_call(
 ) -> Call:
     """The fit of a family to a batch of samples."""
     worthwhile = spec.structure.family.slow_tails and not spec.structure.regressed
-    spec = replace(spec, one_limit=worthwhile and spec.method == "mle" and has_one_limit(datasets))
-    if spec.sorts and is_bare(datasets.arrays):
+    one_limit = worthwhile and spec.method == "mle" and has_one_limit(datasets)
+    spec = replace(spec, one_limit=one_limit, bare=is_bare(datasets.arrays))
+    if spec.sorts and spec.bare:
         datasets = Presorted(datasets.arrays, datasets.shape, datasets.lengths)
-    return Call(lambda _: spec, datasets, parameters, tuning=tuning)
+    # Padding lets compiled code be shared, and would only slow NumPy down.
+    paddable = datasets.ragged or not spec.is_light
+    return Call(lambda _: spec, datasets, parameters, tuning=tuning, paddable=paddable)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfit.arrays.backend import barrier, xp
+from jaxfit.arrays.backend import barrier, for_xla_cpu, xp
 from jaxfit.expressions.elementary import divide, exp, horner, log, or_numpy
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
@@ -102,6 +102,8 @@ def log10(x: Array) -> Array:
 @jax.custom_jvp
 def expm1(y: Array) -> Array:
     """e^y - 1."""
+    if not for_xla_cpu():
+        return jnp.expm1(y)
     return barrier(jnp.where(jnp.abs(y) < _EXP_RADIUS, y * horner(y, _EXP_1), exp(y) - 1))
 
 
@@ -109,6 +111,8 @@ def expm1(y: Array) -> Array:
 @jax.custom_jvp
 def log1p(y: Array) -> Array:
     """ln(1 + y)."""
+    if not for_xla_cpu():
+        return jnp.log1p(y)
     return barrier(jnp.where(jnp.abs(y) < _LOG_RADIUS, y * horner(y, _LOG_1), log(1 + y)))
 
 
@@ -116,6 +120,8 @@ def log1p(y: Array) -> Array:
 def log_complement(logp: Array) -> Array:
     """ln(1 - p), from ln p."""
     p = exp(logp)
+    if not for_xla_cpu():
+        return jnp.where(p < 0.5, jnp.log1p(-p), jnp.log(-jnp.expm1(logp)))
     return barrier(jnp.where(p < _LOG_RADIUS, -p * horner(-p, _LOG_1), log(-expm1(logp))))
 
 
