@@ -5,6 +5,7 @@ arguments, the `context`, and close over none of it. JAX keeps them, and holds t
 """
 
 import math
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -21,6 +22,14 @@ State = TypeVar("State")
 _AT_ONCE = 1 << 16
 # The datasets that compiled code gathers at a time.
 _FEW = 4
+
+
+class _Tally(threading.local):
+    turns = 0
+
+
+tally = _Tally()
+"""Counts the turns that NumPy has taken in `iterate`, in this thread."""
 
 
 def iterate(
@@ -43,6 +52,7 @@ def iterate(
             ended.append((columns[done], take(state, done)))
             columns, (state, context) = columns[kept], take((state, context), kept)
         state = step(state, *context)
+        tally.turns += 1
     return _merged([*ended, (columns, spread(state, len(columns)))])
 
 
@@ -110,7 +120,8 @@ def map_candidates(function: Callable[..., State], candidates: Any, *context: An
     if not on_host():
         return lax.map(lambda candidate: function(candidate, *context), candidates)
     count, parts = width(candidates, context), []
-    longest = max(math.prod(getattr(leaf, "shape", ())[:-1]) for leaf in jax.tree.leaves(context))
+    arrays = (leaf for leaf in jax.tree.leaves(context) if isinstance(leaf, np.ndarray))
+    longest = max(math.prod(array.shape[:-1]) for array in arrays)
     step, size = max(_AT_ONCE // (longest * count), 1), len(jax.tree.leaves(candidates)[0])
     for first in range(0, size, step):
         times, part = min(step, size - first), slice(first, first + step)

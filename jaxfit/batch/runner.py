@@ -147,15 +147,20 @@ def map_rows(
     row_bytes: int,
     *,
     weight: int = 1,
+    turns: int = 1,
     alone: bool = True,
 ) -> Any:
-    """A function's results for all of `count` datasets. Unless `alone`, one is a batch too."""
+    """A function's results for all of `count` datasets. Unless `alone`, one is a batch too.
+
+    It does its work so many `turns` for each dataset, one after another.
+    """
     parts: dict[int, Any] = {}
 
     def store(rows: Any, result: Any) -> None:
         parts[rows.start] = result
 
-    foreseen = foreseen_work(function, arguments, count * row_bytes)
+    work = count * row_bytes
+    foreseen = foreseen_work(function, arguments, turns * work) + (turns - 1) * work
     options = {"weight": weight, "foreseen": foreseen, "alone": alone and count == 1}
     run_chunks(function, arguments, range(count), row_bytes, store, **options)  # type: ignore[arg-type]
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *map(parts.get, sorted(parts)))

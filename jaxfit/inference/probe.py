@@ -5,7 +5,6 @@ there give the height of the profile, to second order. If that is the critical v
 stands. If it is near, one Newton step corrects it. Any other end is left for `walk.ProfileEnd`.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
@@ -31,6 +30,7 @@ from jaxfit.arrays.loops import map_candidates
 from jaxfit.arrays.sums import any_of, greatest, total
 from jaxfit.batch.job import Purpose, Spec
 from jaxfit.batch.tiles import Columnwise
+from jaxfit.expressions.program import Program
 from jaxfit.inference.calibration import Calibration
 from jaxfit.inference.targets import Quantity, linearised
 from jaxfit.inference.walk import is_unbounded
@@ -65,7 +65,7 @@ class Probe(Columnwise):
 
     spec: Spec
     layout: Layout
-    function: Callable
+    program: Program
     powers: tuple[float, ...] | None
     """The power of each free parameter in the product that measures the dispersion, if any."""
     sandwich: bool
@@ -74,7 +74,7 @@ class Probe(Columnwise):
     """Whether to shift the critical values by Cox and Reid's adjustment."""
 
     def __call__(  # type: ignore[override]
-        self, data: Dataset, cov: Array, calibration: Calibration, inputs: dict, consts: tuple
+        self, data: Dataset, cov: Array, calibration: Calibration, inputs: list, consts: tuple
     ) -> Probed:
         objective = self.spec.objective(data, Purpose.PROFILE)
         optimum = _Optimum(objective, data.start, cov, self.sandwich)
@@ -93,7 +93,7 @@ class Probe(Columnwise):
 
     def _ends(
         self,
-        inputs: dict,
+        inputs: list,
         optimum: "_Optimum",
         widening: Array,
         with_support_end: Array,
@@ -102,7 +102,7 @@ class Probe(Columnwise):
         consts: tuple,
     ) -> Probed:
         """Those of one number. The two moves raise the dispersion and the end of the support."""
-        quantity = Quantity(self.function, self.layout, fixed, inputs, consts)
+        quantity = Quantity(self.program, self.layout, fixed, inputs, consts)
         estimate, slopes = quantity.at(optimum.objective, optimum.params)
         normal, error = optimum.normal(slopes), optimum.error(slopes)
         direction, correlation = apply(optimum.metric, normal), total(normal * widening).clip(-1, 1)

@@ -22,6 +22,8 @@ from jaxfit.solver.status import Status
 # An end that lies this far away on a log scale is open.
 _FAR_LOG = 30.0
 _FEW_STEPS, _STEPS = 6, 40
+# Probing the ends of this many numbers is as much work as a fit.
+_NUMBERS_TO_A_FIT = 4
 _UNLINK: dict[str, Any] = {"identity": np.asarray, "log": np.exp, "inverse": np.reciprocal}
 
 
@@ -43,7 +45,15 @@ def likelihood_ends(
     return source.unflatten(ends[..., 0]), source.unflatten(ends[..., 1])
 
 
-def _of_parameters(source: Source, level: float, method: Callable) -> np.ndarray:
+def profile_ladder(source: Source, levels: np.ndarray) -> np.ndarray:
+    """The profile ends of a lone fit's parameters, of shape (levels, parameters, 2)."""
+    rows = np.zeros(len(levels), int)
+    estimates = source.estimates.map(lambda array: array[rows])
+    copies = replace(source, shape=rows.shape, estimates=estimates, datasets=source.repeated(rows))
+    return _of_parameters(copies, levels, profile_ends)
+
+
+def _of_parameters(source: Source, level: Any, method: Callable) -> np.ndarray:
     """Each is walked on the scale on which the solver moves it, so that it can reach its limits."""
     kind, free = source.kind, list(source.kind.layout.free)
     domains = kind.sample.setting.structure.domains if kind.sample else {}
@@ -107,13 +117,14 @@ def probe(source: Source, target: Target, level: float, rows: np.ndarray) -> Pro
     probed = Probed(*(np.full(shape, np.nan, source.dtype) for _ in Probed._fields))
     probed.critical[:] = calibration.table[:, 0, -1, None, None]
     if len(chosen := np.flatnonzero(rows & source.found)):
+        program, consts, _ = target.traced(kind.layout, source.dtype)
         parts = _each_row(
             source,
             chosen,
             lambda job: Probe(
                 job.spec,
                 kind.layout.anonymous,
-                target.function,
+                program,
                 powers,
                 sandwich,
                 has_own_bias(kind),
@@ -122,8 +133,8 @@ def probe(source: Source, target: Target, level: float, rows: np.ndarray) -> Pro
                 lambda array: array[chosen],
                 (found.cov[:, free][:, :, free], calibration, _inputs(source, target)),
             ),
-            target.consts,
-            effort=1,
+            consts,
+            turns=-(-target.size // _NUMBERS_TO_A_FIT),
         )
         for whole, part in zip(probed, parts, strict=True):
             whole[chosen] = part
@@ -135,20 +146,21 @@ def _walk(source: Source, target: Target, known: Probed, logs: Any, wanted: Any)
     ends, guesses, layout = known.end, np.full_like(known.end, np.nan), source.kind.layout.anonymous
     side = np.array([-1, 1]) * np.where(known.critical < 0, -1, 1)
     farthest = np.where(logs, _FAR_LOG, np.inf)[..., None]
-    inputs = {name: array[..., None] for name, array in _inputs(source, target).items()}
+    inputs = [array[..., None] for array in _inputs(source, target)]
 
     def walk(source: Source, rows: np.ndarray, steps: int, careful: bool, attained: bool) -> None:
         index = np.nonzero(rows[:, None, None] & wanted & np.isnan(ends))
         if not len(index[0]):
             return
+        program, consts, _ = target.traced(layout, source.dtype)
         reach = Reach(side, np.abs(known.critical), known.error, farthest, steps)
         ends[index], guesses[index] = _each_row(
             source,
             index[0],
-            lambda job: ProfileEnd(job.spec, layout, target.function, careful, attained),
+            lambda job: ProfileEnd(job.spec, layout, program, careful, attained),
             jax.tree.map(lambda a: np.broadcast_to(a, ends.shape)[index], (reach, inputs)),
-            target.consts,
-            effort=32 if careful else 4,
+            consts,
+            weight=32 if careful else 4,
         ).T
 
     # A tile waits for its slowest walk, so the few long ones are taken again among themselves.
@@ -181,10 +193,10 @@ def _without_optimum(source: Source) -> tuple[Source, np.ndarray]:
     return source, rows
 
 
-def _inputs(source: Source, target: Target) -> dict[str, np.ndarray]:
+def _inputs(source: Source, target: Target) -> list[np.ndarray]:
     """Those of a target, of shape (datasets, numbers)."""
     shape = (*source.shape, target.size)
-    return {k: np.broadcast_to(a, shape).reshape(-1, target.size) for k, a in target.inputs.items()}
+    return [np.broadcast_to(a, shape).reshape(-1, target.size) for a in target.inputs.values()]
 
 
 def _ill_conditioned(source: Source, rows: np.ndarray) -> np.ndarray:
@@ -204,11 +216,11 @@ def _each_row(
     make: Callable[[Job], Callable],
     arguments: tuple,
     consts: tuple,
-    effort: int,
+    **cost: int,
 ) -> Any:
     """The results of `make(job)(dataset, *arguments, consts)` for some rows, a block at a time.
 
-    Each of the `arguments` has an element for each of the rows.
+    Each of the `arguments` has an element for each of the rows. The `cost` is for `map_rows`.
     """
     blocks = min(-(-len(rows) * source.datasets.longest // BLOCK), len(rows))
     places, parts = [], []
@@ -218,8 +230,8 @@ def _each_row(
             for group, job in call.jobs(source.dtype):
                 chosen = block if group.rows is None else block[group.rows]
                 own = jax.tree.map(lambda a, at=chosen: Rows(a[at], dtype=source.dtype), arguments)
-                work = effort * job.row_bytes
-                parts.append(map_rows(make(job), (job.data, *own, consts), job.count, work))
+                work = make(job), (job.data, *own, consts), job.count, job.row_bytes
+                parts.append(map_rows(*work, **cost))
                 places.append(chosen)
     order = np.argsort(np.concatenate(places))
     return jax.tree.map(lambda *arrays: np.concatenate(arrays)[order], *parts)

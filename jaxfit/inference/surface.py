@@ -13,14 +13,18 @@ from jaxfit.inputs.datasets import Datasets
 from jaxfit.inputs.mapping import map_datasets
 from jaxfit.inputs.options import choose
 
+# The terms of a log-likelihood that are evaluated together, at several points of a grid.
+_AT_ONCE = 1 << 14
+
 
 @dataclass(frozen=True)
 class _OverGrid:
     model: FittedSample | FittedLikelihood
+    at_once: int
 
     def __call__(self, points: dict[str, Array], grid: Array, consts: tuple) -> Array:
         loglik: Callable = self.model.loglik
-        return lax.map(lambda values: loglik(points, values, consts), grid)
+        return lax.map(lambda values: loglik(points, values, consts), grid, batch_size=self.at_once)
 
 
 def loglik_at(
@@ -55,5 +59,7 @@ def loglik_at(
             "paddable": model.program.pointwise,
             "dtype": model.dtype,
         }
-    found = map_datasets(_OverGrid(model), datasets, grid, **options).reshape(shape)
+    at_once = max(min(_AT_ONCE // max(datasets.longest, 1), grid.shape[-2]), 1)
+    options["length"] = at_once * datasets.longest
+    found = map_datasets(_OverGrid(model, at_once), datasets, grid, **options).reshape(shape)
     return found if any(array.ndim for array in given.values()) else found[..., 0][()]

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from pickle import dumps, loads
 from typing import Any, NamedTuple
 
 import jax
@@ -9,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfit.arrays.backend import epsilon, finfo, xp
+from jaxfit.arrays.backend import epsilon, finfo, using_jax, xp
 from jaxfit.arrays.changes import differentiable_if
-from jaxfit.arrays.columns import Batched
+from jaxfit.arrays.columns import Batched, stack
 from jaxfit.arrays.linalg import finite, reciprocal, square_root
 from jaxfit.arrays.sums import total
 from jaxfit.batch.rows import Rows
-from jaxfit.batch.runner import map_rows, per_dataset
+from jaxfit.batch.runner import map_rows
 from jaxfit.batch.settings import precision
 from jaxfit.batch.stacked import map_traced
 from jaxfit.curves.fitted import FittedCurve
@@ -23,6 +25,7 @@ from jaxfit.distributions.domains import LINKS
 from jaxfit.distributions.fitted import FittedSample
 from jaxfit.distributions.properties import quantile
 from jaxfit.distributions.structure import Structure
+from jaxfit.expressions.jet import Jet, orders
 from jaxfit.expressions.program import Program, Traced, trace
 from jaxfit.expressions.user import UserFunction
 from jaxfit.inputs.arrays import broadcasts_to, is_traced, namespace, numbers
@@ -54,6 +57,11 @@ class Target(NamedTuple):
     @property
     def size(self) -> int:
         return int(np.prod(self.shape, dtype=int))
+
+    def traced(self, layout: Layout, dtype: Any) -> Traced:
+        """The function as a pointwise program of the inputs and all the parameters."""
+        names, consts = tuple(self.inputs), dumps(self.consts)
+        return _trace_target(self.function, names, len(layout.names), consts, dtype)
 
     def check_smooth(self) -> None:
         if not self.smooth:
@@ -128,31 +136,31 @@ class _Error:
         return jnp.where(sound, error, jnp.nan)
 
 
+@lru_cache(maxsize=32)
+def _trace_target(function: Callable, names: tuple, size: int, consts: bytes, dtype: Any) -> Traced:
+    def flat(*args: Array) -> Array:
+        return function(args[len(names) :], dict(zip(names, args, strict=False)), loads(consts))
+
+    with precision(dtype), using_jax(for_numpy=True):
+        return trace(flat, len(names), size, None)
+
+
 class Quantity(Batched):
     """One number of a target for each dataset, as array code in the solver's parameters."""
 
     def __init__(
-        self, function: Callable, layout: Layout, fixed: Array, inputs: dict, consts: tuple
+        self, program: Program, layout: Layout, fixed: Array, inputs: list[Array], consts: tuple
     ) -> None:
-        self.function, self.arguments = _Linearised(function, layout), (fixed, inputs, consts)
+        self.jet, self.layout, self.fixed = Jet(program, inputs, consts), layout, fixed
 
     def at(self, objective: Objective, params: Array) -> tuple[Array, Array]:
         """Its value and its gradient."""
-        return linearised(
-            objective, lambda values: per_dataset(self.function, values, *self.arguments), params
-        )
+        return linearised(objective, self._of_reported, params)
 
-
-@dataclass(frozen=True)
-class _Linearised:
-    function: Callable
-    layout: Layout
-
-    def __call__(self, free: Array, fixed: Array, inputs: dict, consts: tuple) -> tuple:
-        def twice(free: Array) -> tuple[Array, ...]:
-            return (self.function(self.layout.merge(free, fixed), inputs, consts),) * 2
-
-        return jax.jacfwd(twice, has_aux=True)(free)[::-1]
+    def _of_reported(self, free: Array) -> tuple[Array, Array]:
+        wanted = orders(self.layout.free, 1)
+        found = stack(self.jet.derivatives(self.layout.merge(free, self.fixed), wanted))[:, 0]
+        return found[0], found[1:]
 
 
 def linearised(objective: Objective, function: Callable, params: Array) -> tuple[Array, Array]:

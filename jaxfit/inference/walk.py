@@ -6,7 +6,6 @@ force of the spring. Newton's method on that slope moves the spring until the ob
 by the critical amount. This is the method of multipliers: no parameter is solved for or held.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from jaxfit.arrays.loops import iterate
 from jaxfit.arrays.sums import total
 from jaxfit.batch.job import Purpose, Spec
 from jaxfit.batch.tiles import Columnwise
+from jaxfit.expressions.program import Program
 from jaxfit.inference.targets import Quantity
 from jaxfit.inputs.dataset import Dataset
 from jaxfit.inputs.parameters import Layout
@@ -126,15 +126,15 @@ class ProfileEnd(Columnwise):
 
     spec: Spec
     layout: Layout
-    function: Callable
+    program: Program
     careful: bool
     """Whether to descend on the factored curvature, which keeps its digits when ill-conditioned."""
     attained: bool
     """Whether the start is an optimum. If not, the likelihood may still approach a finite limit."""
 
-    def __call__(self, data: Dataset, reach: Reach, inputs: dict, consts: tuple) -> Array:  # type: ignore[override]
+    def __call__(self, data: Dataset, reach: Reach, inputs: list, consts: tuple) -> Array:  # type: ignore[override]
         objective = self.spec.objective(data, Purpose.PROFILE)
-        quantity = Quantity(self.function, self.layout, data.fixed, inputs, consts)
+        quantity = Quantity(self.program, self.layout, data.fixed, inputs, consts)
         if self.attained:
             start = objective.coordinates.enter(data.start)
         else:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
+from jaxfit.inference.profile import profile_ladder
 from jaxfit.inference.wald import critical_value
 from jaxfit.inputs.options import check_level
 from jaxfit.report.plots.canvas import GUIDE, Pen, add_legend, literal, panels
@@ -54,11 +55,11 @@ def profile(
     rungs = critical_value(level, None) * np.arange(1, _LEVELS + 1) / (_LEVELS - 3)
     levels = np.minimum(2 * ndtr(rungs) - 1, 1 - 1e-12)
     roots = np.array([critical_value(one, dof) for one in levels])
-    ends = np.array([subject.ends(one, "profile") for one in levels])
+    ends = profile_ladder(fit._source("a profile"), levels)
     axes, each = panels(ax, len(names), sharey=True)
     for name, one in zip(names, each, strict=True):
         pen, estimate = Pen(one, color, label), subject.estimate(name)
-        own = ends[..., fit.names.index(name)]
+        own = ends[:, fit.names.index(name)]
         pen.line(*_deviance(estimate, own, roots), "profile")
         one.axhline(critical_value(level, dof) ** 2, linestyle="--", **GUIDE)
         interval = own[_LEVELS - 4][np.isfinite(own[_LEVELS - 4])]
@@ -83,7 +84,7 @@ def _deviance(estimate: float, ends: np.ndarray, roots: np.ndarray) -> tuple[Any
         return x, signed**2
     # Hermite's cubic on each piece. Slopes within three times the chord's keep it monotone.
     t, chords = np.linspace(0, 1, 8, endpoint=False), np.diff(signed)[:, None]
-    slopes, widths = np.gradient(signed, x)[:, None], np.diff(x)[:, None]
+    slopes, widths = np.gradient(signed, x, edge_order=2)[:, None], np.diff(x)[:, None]
     left, right = (np.clip(s * widths, 0, 3 * chords) - chords for s in (slopes[:-1], slopes[1:]))
     curve = signed[:-1, None] + t * (chords + (1 - t) * (left * (1 - t) - right * t))
     return np.append(x[:-1, None] + t * widths, x[-1]), np.append(curve, signed[-1]) ** 2
