@@ -224,7 +224,7 @@ class Linked(Coordinates):
     def _ends(self, given: Box | None, seen: Observed, snug: bool) -> Box:
         parts = self.spec.parts
         ranges = [(-math.inf, math.inf) if p.link else (p.domain.low, p.domain.high) for p in parts]
-        box = Box(*shared(np.transpose(ranges), float))
+        box = Box(*map(as_float, shared(np.transpose(ranges), float)))
         box = box if given is None else Box(*(clip(end, box) for end in given))
         edge = shared([self.spec.is_edge(part) and not part.link for part in parts])
         if not edge.any():

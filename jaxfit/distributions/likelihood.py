@@ -11,7 +11,7 @@ import numpy as np
 from jaxfit.arrays.backend import Array, epsilon, finfo, xp
 from jaxfit.arrays.blocks import sum_blocks
 from jaxfit.arrays.columns import join, shared, stack
-from jaxfit.arrays.linalg import transpose
+from jaxfit.arrays.linalg import diagonal, transpose
 from jaxfit.arrays.sums import cross, maxima, product, sums, symmetric
 from jaxfit.batch.job import Purpose
 from jaxfit.distributions.coordinates import Linked, Linking, Warped, Warping
@@ -99,7 +99,8 @@ class SampleLikelihood(LikelihoodObjective):
         self.box = self.coordinates.box()
         # Under truncation a parameter can cease to matter, as a location does far from the window.
         self.regular = not (spec.structure.regressed or spec.kinds.truncated)
-        if purpose != Purpose.FIT and (spec.has_corners or natives.walls):
+        self.smoothed = purpose != Purpose.FIT and bool(spec.has_corners or natives.walls)
+        if self.smoothed:
             term = Term(family, spec.kinds, "smoothed")
             target = shared(_PROFILE_BLUR if spec.has_corners else least_blur())
         self.jet = self._bind(term, seen, target)
@@ -143,7 +144,7 @@ class SampleLikelihood(LikelihoodObjective):
     def blurred(self, amount: Array) -> Self:
         """The likelihood with its corners rounded, and with a barrier at its walls."""
         term = Term(self.family, self.spec.kinds, "smoothed")
-        return self.replace(jet=self._bind(term, self.observed, amount))
+        return self.replace(jet=self._bind(term, self.observed, amount), smoothed=True)
 
     def _bind(self, term: Term, seen: Observed, target: Array) -> Jet:
         natives, inputs = self.spec.coordinates, [*seen, target, *self.coordinates.inputs]
@@ -222,6 +223,9 @@ class SampleLikelihood(LikelihoodObjective):
 
         found = sum_blocks(add, self, self._divisible_length, params, basis)
         value, size, slope, scatter, hessian = found
+        if self.smoothed and self.spec.coordinates.walls:
+            # A barrier has curvature without much slope, and yet it is no ridge.
+            scatter = xp.maximum(scatter, abs(diagonal(hessian)))
         return self.level(value, size), slope, hessian, scatter
 
     def _moves(self, basis: Array) -> list[Array]:

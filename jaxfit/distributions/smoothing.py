@@ -10,9 +10,9 @@ from typing import Any
 
 from jaxfit.arrays.backend import Array, xp
 from jaxfit.arrays.columns import as_float, choose, shared, spread, stack, width
-from jaxfit.arrays.linalg import diagonal
+from jaxfit.arrays.linalg import diag, diagonal, inverse_root, norm
 from jaxfit.arrays.loops import for_each, update
-from jaxfit.arrays.sums import any_of, maxima, sums
+from jaxfit.arrays.sums import all_of, any_of, maxima, product, sums
 from jaxfit.distributions.likelihood import SampleLikelihood, least_blur
 from jaxfit.distributions.review import review
 from jaxfit.distributions.search import best_candidate, guess, own_start
@@ -67,17 +67,17 @@ def solve_at_corners(objective: Any) -> Diagnosis:
 
 def review_at_walls(objective: Any, diagnosis: Diagnosis, began: Array | None) -> Diagnosis:
     """Newton's method stalls against a wall, so there the constrained maximum is found instead."""
-    clearances = stack(_clearances(objective, diagnosis.params))
+    clearances = _clearances(objective, diagnosis.params)
     stalled = any_of(clearances[:, 0] <= 0.01 * clearances[:, 1])
     stalled &= (diagnosis.status == Status.NOT_CONVERGED) & (objective.status == Status.OK)
     return update(stalled, _solve_at_walls, review(objective, diagnosis, began), objective)
 
 
-def _clearances(objective: Any, params: Array) -> list[Array]:
+def _clearances(objective: Any, params: Array) -> Array:
     """For each wall, the least and the greatest distance of any observation from it."""
     each = objective.spec.coordinates.clearances(objective.coordinates.variables(params))
     ends = (maxima([-xp.atleast_2d(one), xp.atleast_2d(one)]) for one in each)
-    return [stack([-least, greatest]) for least, greatest in ends]
+    return stack([stack([-least, greatest]) for least, greatest in ends])
 
 
 def _solve_at_walls(stalled: Diagnosis, objective: SampleLikelihood) -> Diagnosis:
@@ -86,11 +86,26 @@ def _solve_at_walls(stalled: Diagnosis, objective: SampleLikelihood) -> Diagnosi
     outside = ~(blurred.value(start) < xp.inf)
     start = update(outside, lambda start, own: best_candidate(own, start)[0], start, blurred)
     params, before, settled = _sharpen(objective, start)
-    # At a wall that holds the maximum, the clearance shrinks with the blur.
-    near, far = (stack(_clearances(objective, point))[:, 0] for point in (params, before))
-    end = minimize(blurred, params, objective.box, _ITERATIONS, careful=True)
-    found = diagnose(blurred, end)
-    level = objective.derivatives(params)[0]
-    solved = settled & any_of(near < far / 2) & (found.status <= Status.AT_BOUND)
-    found = found._replace(level=level, status=Status.AT_BOUND, iterations=stalled.iterations)
-    return choose(solved, found, stalled)
+    found = diagnose(blurred, minimize(blurred, params, objective.box, _ITERATIONS, careful=True))
+
+    # The variance of a parameter that the walls decide shrinks with the blur. That of one which
+    # only the barrier decides grows.
+    root, softer = found.root, objective.blurred(_SHARPENING * least_blur())
+    curvature = softer.curvature(before, root)[1] + diag(as_float(all_of(root == 0)))
+    errors, softer_errors = norm(root), norm(product(root, inverse_root(curvature)[0]))
+    held, weak = softer_errors > 2 * errors, softer_errors < errors / 2
+    status = xp.maximum(found.status, xp.where(any_of(weak), Status.UNIDENTIFIED, Status.AT_BOUND))
+    found = found._replace(
+        level=found.level._replace(value=objective.value(found.params)),
+        status=status,
+        determined=found.determined & ~held & ~weak,
+        iterations=stalled.iterations,
+        final=True,
+    )
+
+    first, earlier, last = (_clearances(objective, point) for point in (start, before, params))
+    on_wall = settled & any_of(last[:, 0] < earlier[:, 0] / 2) & (status <= Status.UNIDENTIFIED)
+    # Where the likelihood improves without end, nothing resists the push of the barrier.
+    endless = any_of(last[:, 1] > 1e3 * first[:, 1]) & (status > Status.AT_BOUND)
+    lost = stalled._replace(status=Status.NO_OPTIMUM, final=True)
+    return choose(endless, lost, choose(on_wall, found, stalled))
