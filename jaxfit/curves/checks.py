@@ -6,13 +6,14 @@ import numpy as np
 
 from jaxfit.arrays.backend import Array, barrier, xp
 from jaxfit.arrays.columns import as_candidates, as_columns, as_float, repeat, shared, stack, width
-from jaxfit.arrays.linalg import apply, eliminate, reciprocal
+from jaxfit.arrays.linalg import apply, diagonal, eliminate, reciprocal
 from jaxfit.arrays.loops import for_each
-from jaxfit.arrays.sums import all_of, gram, maxima, sums, total
+from jaxfit.arrays.sums import all_of, any_of, gram, greatest, maxima, sums, total
 from jaxfit.curves.builtin import BUILTINS, Builtin
 from jaxfit.curves.curve import Params
 from jaxfit.curves.outline import Outline, real_nodes, shifted
-from jaxfit.curves.projection import Projection, rows
+from jaxfit.curves.projection import Projection, project_out, rows
+from jaxfit.curves.sites import peaks_of
 from jaxfit.curves.structure import MOVES_VALUES, SUMS
 
 # Standard deviations of the correlation between neighbours, which white noise exceeds three times
@@ -34,6 +35,10 @@ _STRETCH = 12
 _FEW_POINTS = 12
 # With fewer points, in all or for each nonlinear parameter, a missed curve could pass for noise.
 _FEWEST_POINTS, _POINTS_PER_PARAMETER = 32, 10
+# The cosine between two peaks of opposite signs beyond which they may stand for others.
+_OPPOSED = 0.2
+# Residuals below this share of what the strongest term explains are a mere imperfection.
+_SLIGHT = 0.05
 # The most steps of a grid that are looked for between the closest points.
 _FINEST = 8
 # The chance of a wrong basin that is put up with, to spare a small dataset its search.
@@ -114,7 +119,7 @@ def is_doubtful(outline: Outline, params: Array) -> Array:
         structured &= ~(left <= xp.minimum(0.01, _CHANCE ** (2 / (outline.count - len(params)))))
     doubted = structured | weak | sparse_wave(outline) | is_spurious(outline, params)
     if len(outline.spec.structure.terms) > 1:
-        doubted |= has_faint_term(term_strengths(outline, params))
+        doubted |= judge_terms(outline, params).doubtful
     if builtin and builtin.doubtful:
         doubted |= builtin.doubtful(outline, by_name(outline, params))
     return doubted
@@ -132,29 +137,58 @@ def sparse_wave(outline: Outline) -> Array:
     return places - len(outline.spec.layout.free) < _FEW_POINTS
 
 
-def term_strengths(outline: Outline, params: Array) -> Array:
-    """The variances that each term explains, beyond what the others could to first order."""
+class Terms(NamedTuple):
+    """How each term of a sum fares."""
+
+    strengths: Array
+    """The variances that it explains, beyond what the others could to first order."""
+    misfits: Array
+    """The mean square of the residuals where it lies."""
+    scales: Array
+    """For each parameter, the change that would alter its term by as much as there is of it."""
+    doubtful: Array
+    """Whether one is so faint that it might serve better elsewhere, or two peaks partly cancel."""
+
+
+def judge_terms(outline: Outline, params: Array) -> Terms:
     terms, size = outline.spec.structure.terms, len(params)
     values, columns = outline.curve.slopes(params)
-    columns = list(map(outline.weigh, columns))
+    residuals, columns = outline.weigh(values - outline.y), list(map(outline.weigh, columns))
+    shapes = [sum((params[i] * columns[i] for i in term.heights), 0 * residuals) for term in terms]
+    overlaps, misfits = gram(shapes), stack(sums([xp.square(a * residuals) for a in shapes]))
+    energies = diagonal(overlaps)
     largest = stack(maxima([abs(column) for column in columns]))
     columns = [a * factor for a, factor in zip(columns, reciprocal(largest), strict=True)]
-    products = gram([*columns, outline.weigh(values - outline.y)])
+    products = gram([*columns, residuals])
     noise = xp.maximum(products[-1, -1], outline.rounding) / xp.maximum(outline.count - size, 1)
 
+    # Each term is regressed on the derivatives in the parameters of all the others.
     count, many = width(products), len(terms)
-    scales = shared([[i in term.heights for term in terms] for i in range(size)])
-    others = shared([[i not in term.heights + term.params for term in terms] for i in range(size)])
-    heights = as_columns(xp.where(scales, (params * largest)[:, None], 0), count)
+    scaled = shared([[i in term.heights for term in terms] for i in range(size)])
+    own = shared([[i in term.heights + term.params for term in terms] for i in range(size)])
+    heights = as_columns(xp.where(scaled, (params * largest)[:, None], 0), count)
     matrix = repeat(products[:-1, :-1], many)
-    overlaps = apply(matrix, heights)
-    shares, _ = eliminate(matrix, overlaps[:, None], as_columns(others, count))
-    return as_candidates(total(overlaps * (heights - shares[:, 0])), many, count) / noise
+    right = apply(matrix, heights)
+    shares, _ = eliminate(matrix, right[:, None], as_columns(~own, count))
+    strengths = as_candidates(total(right * (heights - shares[:, 0])), many, count) / noise
+    scales = xp.sqrt(total(xp.where(own, energies, 0), 1) / diagonal(products)[:-1]) / largest
+    peaks = shared([term.heights[0] in peaks_of(outline.spec.structure) for term in terms])
+    opposed = (
+        peaks & peaks[:, None] & (overlaps < -_OPPOSED * xp.sqrt(energies * energies[:, None]))
+    )
+    doubtful = ~all_of(strengths > _CLEAR_SIGNAL) | any_of(any_of(opposed))
+    return Terms(strengths, misfits / energies, scales, doubtful)
 
 
-def has_faint_term(strengths: Array) -> Array:
-    """Whether a sum has a term that explains so little that it might serve better elsewhere."""
-    return ~all_of(strengths > _CLEAR_SIGNAL)
+def lacks_a_term(outline: Outline, params: Array) -> Array:
+    """Whether a term of a sum has no signal, and the residuals hold none that it could have missed.
+
+    They need not be white: no model is perfect, so a slight misfit of the other terms is allowed.
+    """
+    structured, weak, _ = residual_pattern(outline, outline.residuals(params))
+    strengths = judge_terms(outline, params).strengths
+    slight = outline.count < _SLIGHT * greatest(strengths)
+    return (~structured | slight) & ~weak & any_of(strengths < _SIGNAL)
 
 
 def is_spurious(outline: Outline, params: Params) -> Array:
@@ -186,7 +220,7 @@ def _steps_in_least_gap(outline: Outline, gaps: Array, apart: Array) -> Array:
     return as_float(xp.where(even, 1, xp.argmax(stack(misses) < 1e-3, 0) + 1))
 
 
-def shows_along_x(spec: Any) -> bool:
+def _shows_along_x(spec: Any) -> bool:
     """Whether any signal that a model could fit would show as a stretch of high or low values."""
     program = spec.program
     used = {node.op for index, node in enumerate(program.nodes) if program.inputs_of(index)}
@@ -195,51 +229,35 @@ def shows_along_x(spec: Any) -> bool:
     return program.pointwise and len(spec.predictors) == 1 and used - known <= _GENTLE
 
 
-def is_noise(outline: Outline, params: Array, sound: Array) -> Array:
-    """The null-model test: neither this fit nor any stretch of the data stands out from the baseline.
+def is_noise(outline: Outline, params: Array, sound: Array, searched: Array) -> Array:
+    """The null-model test: neither a fit nor any stretch of the data stands out from the baseline.
 
     The baseline is what the model can be whatever its nonlinear parameters are: under a peak, the
     constant. Data that do not stand out from it say nothing of those parameters. A descent would
     follow a spike or a slope of the noise for hundreds of iterations, and a search find another.
     """
-    nonlinear, count = len(outline.spec.structure.nonlinear), outline.count
-    left = _beyond_baseline(outline, params)
+    spec, structure, count = outline.spec, outline.spec.structure, outline.count
+    nonlinear, spare = len(structure.nonlinear), count - len(params)
+    simple = sound & (nonlinear == 1)
+    basis, left = Projection(outline).beyond(rows(params, structure.nonlinear), structure.baseline)
+    # Many models reach a constant only in a limit, or as the sum of two terms. But a rate of zero
+    # is a value like any other.
+    level = xp.where(simple & (len(structure.heights) == 1), 0, outline.root)
+    left = project_out(left, level, basis)[0]
+
     before, after = sums([left**2, outline.residuals(params) ** 2])
-    gain = (before - after) / after * (count - len(params))
-    enough = count >= max(_FEWEST_POINTS, _POINTS_PER_PARAMETER * nonlinear)
+    noise = after / spare
+    if spec.absolute:
+        known = maxima([outline.root])[0] / maxima([outline.curve.root])[0]
+        noise = xp.minimum(noise, known**2)
+    gain = (before - after) / noise
     # A fit that is worse than the baseline has more descending to do.
-    slight = (gain > -0.1) & (gain < xp.where(sound & (nonlinear == 1), _SIGNAL_OF_ONE, _SIGNAL))
+    slight = (spare > 0) & (gain > -0.1) & (gain < xp.where(simple, _SIGNAL_OF_ONE, _SIGNAL))
+    # Only a search can rule out a signal that would not show in the residuals.
+    would_show = count >= max(_FEWEST_POINTS, _POINTS_PER_PARAMETER * nonlinear)
+    slight &= (searched | (would_show & _shows_along_x(spec))) & ~is_exact(outline, before)
     left = outline.sort(left)
-    return (
-        enough
-        & ~is_exact(outline, before)
-        & slight
-        & is_white(left, count)
-        & _is_level(outline, left)
-    )
-
-
-def _beyond_baseline(outline: Outline, params: Array) -> Array:
-    """The weighted residuals of the best baseline. NaN if the model has none."""
-    projection, structure = Projection(outline), outline.spec.structure
-    nonlinear = rows(params, structure.nonlinear)
-    basis, left = projection.beyond(nonlinear, structure.baseline)
-    if structure.offset:
-        return left * xp.nan
-    if len(structure.heights) < 2:
-        return left
-    # In low + (high - low) * step, each column has a shape but their sum has none.
-    ones = [xp.ones(1) * (param in structure.heights) for param in structure.linear]
-    here, there = (
-        outline.weigh(outline.curve.values(projection.merge(ones, point)))
-        for point in (nonlinear, xp.where(nonlinear == 0, 1, 1.37 * nonlinear))
-    )
-    change, size = sums([(here - there) ** 2, here**2])
-    for unit in basis:
-        here = here - unit * sums([unit * here])[0]
-    overlap, squares = sums([here * left, here**2])
-    stays = (change * outline.count <= 1e4 * outline.rounding * size) & (squares > 1e-8 * size)
-    return left - xp.where(stays, here * overlap / squares, 0)
+    return slight & is_white(left, count) & _is_level(outline, left)
 
 
 def _is_level(outline: Outline, series: Array) -> Array:

@@ -20,7 +20,7 @@ from jaxfit.arrays.columns import (
 )
 from jaxfit.arrays.sums import maxima, sums
 from jaxfit.curves.outline import Outline, first_above, real_nodes
-from jaxfit.curves.sites import Kind, Site, sites_of
+from jaxfit.curves.sites import Kind, Site, features_of, sharpness, sites_of
 from jaxfit.expressions.elementary import exp, log
 from jaxfit.expressions.jet import Jet
 
@@ -127,22 +127,32 @@ class Drawer:
             signed = xp.where(odd, size * sign, size)
             return signed if site.link is None else log(size) if site.link == "exp" else exp(signed)
 
+        spreads, power = (
+            [xp.ptp(term, axis=0) for term in (one, two)],
+            sharpness(self.structure, site),
+        )
+        if site.kind == Kind.BALANCE and power > 1:
+            # A width, as in 1 + (d / w)^2 or d^2 + w^2, where one side outgrows the other.
+            if self.structure.varies(site.term):
+                return unlink(_power_law(spreads, other[0] * stretch**power), 1)
+            return unlink(_power_law((one[0], two[0]), xp.ptp(other, axis=0) / stretch**power), 1)
         if site.kind == Kind.BALANCE:
-            meets = _power_law((one, two), other) * xp.where(
-                odd, xp.sign(site.cancels * other / one), 1
-            )
-            return unlink(*_around(xp.where(other == 0, 0, meets), choices, self._count))
+            sign = xp.where(odd, xp.sign(site.cancels * other / one), 1)
+            meets = xp.where(other == 0, 0, _power_law((one, two), other) * sign)
+            inside = site.param in features_of(self.structure)
+            return unlink(*_around(meets, choices, self._count, inside))
         if site.kind == Kind.EXPONENT:
-            size = _power_law((one[0], two[0]), _log_uniform(amount, 0.2, 6))
-            return unlink(size, _sign(side, 0.3))
+            size = _log_uniform(amount, 0.2, 6) * xp.where(mode < 0.2, stretch + 1, 1)
+            return unlink(_power_law((one[0], two[0]), size), _sign(side, 0.3))
         if site.kind == Kind.BASE:
             size = exp(_sign(side, 0.5) * stretch / xp.ptp(other, axis=0))
             return unlink(_power_law((one[0], two[0]), size), 1)
-        spreads = [xp.ptp(term, axis=0) for term in (one, two)]
         if site.kind == Kind.ANGLE:
             # Beside a phase that cannot follow, the negated frequency is another wave.
             sign = 1 if site.other == site.term else _sign(side, 0.5)
             return unlink(_power_law(spreads, self._turn(choices)), sign)
+        if power > 1:
+            return unlink(_power_law(spreads, stretch**power), _sign(side, 0.1))
         # Either the term changes by some widths over the data, or it is about one at some point.
         across = _power_law(spreads, stretch * xp.where(mode < 0.15, stretch, 1))
         there = _power_law((one[2], two[2]), _log_uniform(amount, 0.3, 5))
@@ -224,9 +234,13 @@ class Drawer:
         return [a.reshape(*lead, *axes, count) for a in as_candidates(found, many, count)]
 
 
-def _around(meets: Array, choices: Array, count: Array) -> tuple[Array, Array]:
-    """(size, sign) for meeting the other term within the data or beyond, or being as big."""
+def _around(meets: Array, choices: Array, count: Array, inside: bool) -> tuple[Array, Array]:
+    """(size, sign) for meeting the other term within the data or beyond, or being as big.
+
+    A place that is expected `inside` the data is seldom drawn in the other ways.
+    """
     (first, last, chosen, _), (_, amount, side, mode) = meets, choices
+    mode = 0.3 + 2 * mode if inside else mode
     within = chosen + (amount - 0.5) * (last - first) / count
     reach = _sign(side, 0.5) * (last - first) * _log_uniform(amount, 0.01, 10)
     beyond = xp.where(side < 0.5, first, last) + reach

@@ -29,6 +29,16 @@ def limits_of(box: Box | None, chosen: Sequence[int]) -> Box | None:
     return box and Box(*(rows(end, chosen) for end in box))
 
 
+def project_out(vector: Array, column: Array, basis: list[Array]) -> tuple[Array, Array]:
+    """A vector less its part along what a column adds to an orthonormal basis, and that unit."""
+    column = column * reciprocal(maxima([abs(column)])[0])
+    for unit in basis:
+        column = column - unit * sums([unit * column])[0]
+    (squares,) = sums([column**2])
+    unit = barrier(xp.where(squares > epsilon(), column / xp.sqrt(squares), 0))
+    return vector - unit * sums([unit * vector])[0], unit
+
+
 class Projection(Batched):
     """Least squares on an outline, as a function of the nonlinear parameters alone."""
 
@@ -110,13 +120,8 @@ class Projection(Batched):
             target = target - xp.where(xp.isfinite(offset), offset, 0)
         target = outline.weigh(target)
         for column in self._slopes(outline.curve.model, params, held):
-            column = outline.weigh(column)
-            column = column * reciprocal(maxima([abs(column)])[0])
-            for unit in basis:
-                column = column - unit * sums([unit * column])[0]
-            (squares,) = sums([column**2])
-            basis.append(barrier(xp.where(squares > epsilon(), column / xp.sqrt(squares), 0)))
-            target = target - basis[-1] * sums([basis[-1] * target])[0]
+            target, unit = project_out(target, outline.weigh(column), basis)
+            basis.append(unit)
         return basis, barrier(target)
 
     def screen(
@@ -147,6 +152,9 @@ class Projection(Batched):
         model, fixed = repeat((curve.model, curve.data.fixed), many)
         params = self.merge(None, [as_columns(row, count) for row in candidates])
         found = self._slopes(model, params, heights, fixed)
+        if self.active is not None:
+            active = rows(repeat(self.active, many), [self.linear.index(i) for i in heights])
+            found = [xp.where(on, column, 0) for on, column in zip(active, found, strict=True)]
         if shaped := bool(self.spec.structure.offset):
             found.append(model.values(self.spec.layout.merge(params, fixed)))
         columns, sizes, faults = [], [], False

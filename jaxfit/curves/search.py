@@ -1,6 +1,17 @@
-"""A deterministic search for the best basin of each dataset, by rounds of draws and short fits."""
+"""A deterministic search for the best basin of each dataset, by rounds of short fits.
 
-from typing import NamedTuple
+Each round fits a few starts and keeps the best end. A start is the most promising of some draws,
+which replace all the nonlinear parameters, some of them, or those of one term. A sum is built up a
+term at a time, and then its weakest terms are moved: to what is left, or into a like term that
+fits badly and may be two.
+
+Overlapping peaks are also fitted well by one wide hump with dips in it, and no single move leads
+from there to the truth. So a sum of peaks is first built with all its heights above zero, then if
+need be with all below, and only then with any signs.
+"""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,32 +19,36 @@ from jaxfit.arrays.backend import Array, xp
 from jaxfit.arrays.columns import (
     as_candidates,
     as_columns,
+    choose,
     pick,
     positions,
     repeat,
+    shared,
     stack,
     width,
 )
 from jaxfit.arrays.loops import for_each, iterate
-from jaxfit.curves.checks import (
-    has_faint_term,
-    is_spurious,
-    residual_pattern,
-    sparse_wave,
-    term_strengths,
-)
+from jaxfit.curves.checks import Terms, is_spurious, judge_terms, residual_pattern, sparse_wave
 from jaxfit.curves.draws import CHOICES, Drawer, uniforms
 from jaxfit.curves.outline import Outline
 from jaxfit.curves.projection import Projection, limits_of, rows
+from jaxfit.curves.sites import leading_pair, peaks_of
+from jaxfit.curves.structure import Structure
 from jaxfit.solver.local import Box, holding
 from jaxfit.solver.newton import minimize, resolution
 
-# A round fits this many starts, each the best of so many draws. The first is the best fit so far.
-# Half are fresh, and the rest vary that fit.
-_STARTS, _DRAWS = 8, 16
-_ITERATIONS = 25
-_ROUNDS_PER_PARAMETER = 4
-_MOST_ROUNDS = 24
+# What each start of a round does with the best fit so far: it goes on from there, draws every
+# parameter afresh, or some of them, or those of one term, or it splits a term in two.
+_GO_ON, _FRESH, _VARY, _MOVE, _SPLIT = range(5)
+_ROLES = [_GO_ON, *[_FRESH] * 4, *[_VARY] * 3]
+_ROLES_IN_A_SUM = [_GO_ON, _FRESH, _VARY, _MOVE, _MOVE, _SPLIT, _SPLIT, _SPLIT]
+_STARTS, _DRAWS = len(_ROLES), 16
+# These bound what a search can cost. A sum takes another round, a short one, for each of its terms.
+_ITERATIONS, _BUILDING_ITERATIONS = 25, 10
+_ROUNDS_PER_PARAMETER, _MOST_ROUNDS = 4, 24
+# The rounds in which a sum finds nothing better before it is left: with signs imposed or no sign
+# of trouble, and otherwise.
+_PATIENCE = 2, 8
 # A fit to counts has this many stages, each weighted by the curve of the one before. That leaves
 # this many variances of slack.
 _STAGES, _COUNTS_SLACK = 3, 3e-3
@@ -45,10 +60,13 @@ class _Best(NamedTuple):
     """The nonlinear parameters from which it was reached."""
     value: Array
     residuals: Array
+    terms: Terms | None
     hits: Array
-    """How many fresh candidates ended here."""
+    """How many fresh candidates ended here, or for a sum, how many rounds found nothing better."""
     rounds: Array
     settled: Array
+    white: Array
+    doubtful: Array
 
 
 def search(outline: Outline, held: Array, params: Array) -> tuple[Array, Array, Array]:
@@ -57,9 +75,14 @@ def search(outline: Outline, held: Array, params: Array) -> tuple[Array, Array, 
     Parameters that are not NaN in `held` keep those values. `params` may be NaN.
     """
     whole, thin = Projection(outline), Projection(outline.thinned())
-    nonlinear, none = rows(params, whole.nonlinear), xp.zeros(1, np.int32)
-    first = _Best(params, nonlinear, xp.full(1, xp.inf), outline.centred, none, none, none > 0)
-    best = iterate(_improve, _is_unsettled, first, whole, thin, rows(held, whole.nonlinear))
+    first, context = _unsearched(whole, params), (whole, thin, rows(held, whole.nonlinear))
+    if len(peaks_of(outline.spec.structure)) < 2:
+        best = _attempt(first, *context)
+    else:
+        attempts = first, xp.ones(1, np.int32)
+        best = iterate(_attempt_with_sign, lambda state, *_: ~state[0].settled, attempts, *context)[
+            0
+        ]
 
     whole = whole.near(best.params)
     found, origin = (whole.solve(a) for a in (rows(best.params, whole.nonlinear), best.origin))
@@ -69,77 +92,189 @@ def search(outline: Outline, held: Array, params: Array) -> tuple[Array, Array, 
     return whole.usable(found), origin, xp.isfinite(best.value) & worse
 
 
-def _is_unsettled(best: _Best, *_: object) -> Array:
-    return ~best.settled
-
-
-def _improve(best: _Best, whole: Projection, thin: Projection, held: Array) -> _Best:
-    """One round."""
-    outline, count, slots = whole.outline, width(best), positions(_STARTS)
-    found = xp.isfinite(best.value)
-    fresh = (slots > 0) & ((slots <= _STARTS // 2) | ~found)
-    # Weights from the best curve would count against fresh candidates, which are unlike it.
-    nears = as_columns(xp.where(fresh, xp.nan, best.params[:, None]), count)
-    each, part, given = repeat((whole, thin, held), _STARTS)
-    starts = _starts(best, each, part.near(nears), given, fresh)
-
-    box = holding(~xp.isnan(given), given, limits_of(part.box, part.nonlinear))
-    ends = as_candidates((starts, *_fit(each, part, box, starts, nears)), _STARTS, count)
-    starts, params, values, slack = ends
-    ties = values <= values.min(0) + pick(slack, xp.argmin(values, 0))
-    winner = xp.argmax(ties, 0)
-    hits = xp.where(ties[0], best.hits, 0) + (ties & fresh).sum(0)
-    params = pick(params, winner, 1)
-
-    weighted = whole.near(params).outline
-    residuals = weighted.residuals(params)
-    structured, weak, _ = residual_pattern(weighted, residuals)
-    rounds, most = best.rounds + 1, min(_ROUNDS_PER_PARAMETER * len(held), _MOST_ROUNDS)
-    settled = xp.where(structured | weak, (hits >= 4) & (rounds > most // 2), hits >= 2)
-    if len(whole.spec.structure.terms) > 1:
-        # A faint term has a basin at every bump of the noise, and the widest need not be the best.
-        settled &= ~has_faint_term(term_strengths(weighted, params))
-    settled = xp.where(sparse_wave(outline), rounds >= _MOST_ROUNDS, settled | (rounds >= most))
-    origin = xp.where(winner == 0, best.origin, pick(starts, winner, 1))
-    return _Best(params, origin, pick(values, winner), residuals, hits, rounds, settled)
-
-
-def _starts(best: _Best, whole: Projection, thin: Projection, held: Array, fresh: Array) -> Array:
-    """The start of each slot, as columns: the most promising of its draws."""
-    count, size, structure = width(best), len(held), whole.spec.structure
-    slots = as_columns(positions(_STARTS), count)
-    best, fresh = repeat(best, _STARTS), as_columns(fresh, count)
-    base = rows(best.params, whole.nonlinear)
-    numbers = uniforms(
-        (best.rounds * _STARTS + slots) * _DRAWS + positions(_DRAWS), size * (CHOICES + 1)
+def _unsearched(whole: Projection, params: Array) -> _Best:
+    none, blank = xp.zeros(1, np.int32), xp.zeros((len(whole.spec.structure.terms), 1))
+    no, origin = none > 0, rows(params, whole.nonlinear)
+    terms = Terms(blank, blank, xp.zeros_like(params), no) if len(blank) > 1 else None
+    return _Best(
+        params, origin, none + xp.inf, whole.outline.centred, terms, none, none, no, no, no
     )
+
+
+def _attempt_with_sign(
+    state: tuple[_Best, Array], whole: Projection, thin: Projection, held: Array
+) -> tuple[_Best, Array]:
+    """An attempt with the heights of the peaks of one sign, or any if that is zero, and the next."""
+    best, sign = state
+    peaks = shared([i in peaks_of(whole.spec.structure) for i in range(len(best.params))])
+    lower, upper = thin.box or (shared([-np.inf]), shared([np.inf]))
+    lower = xp.where(peaks & (sign > 0), xp.clip(0, lower, upper), lower)
+    upper = xp.where(peaks & (sign < 0), xp.clip(0, lower, upper), upper)
+    thin = thin.replace(box=Box(lower, upper))
+    found = _attempt(_unsearched(whole, best.params), whole, thin, held, sign != 0)
+    best = choose(found.value < best.value, found, best)
+    settled = (sign == 0) | (xp.isfinite(best.value) & ~best.doubtful)
+    return best._replace(settled=settled), xp.where((sign > 0) & ~best.white, -1, 0)
+
+
+def _attempt(
+    first: _Best, whole: Projection, thin: Projection, held: Array, signed: Any = np.False_
+) -> _Best:
+    context = whole, thin, held, first.origin, signed
+    return iterate(_improve, lambda best, *_: ~best.settled, first, *context)
+
+
+def _improve(
+    best: _Best, whole: Projection, thin: Projection, held: Array, given: Array, signed: Array
+) -> _Best:
+    """One round. `given` is the best fit from before the attempt."""
+    count, structure = width(best), whole.spec.structure
+    last = len(structure.terms) - 1
+    roles = shared(_ROLES_IN_A_SUM if last else _ROLES)
+    # While a sum is built, each start places its newest term. The given fit joins in at the end.
+    roles = xp.where((best.rounds <= last) & (roles < _MOVE), _MOVE, roles)
+    roles = xp.where(xp.isfinite(best.value), roles, _FRESH)
+    joins = (positions(_STARTS) == 0) & (best.rounds == last) & ~signed
+    # Weights from the best curve would count against fresh candidates, which are unlike it.
+    nears = as_columns(xp.where(roles == _FRESH, xp.nan, best.params[:, None]), count)
+    if last:
+        thin = thin.replace(active=_term_of(structure, structure.linear) <= best.rounds)
+    each, part, kept = repeat((whole, thin, held), _STARTS)
+    starts = _starts(repeat(best, _STARTS), each, part.near(nears), kept, as_columns(roles, count))
+    starts = xp.where(
+        as_columns(joins, count), as_columns(given[:, None] + 0 * roles, count), starts
+    )
+
+    box = holding(~xp.isnan(kept), kept, limits_of(part.box, part.nonlinear))
+    limit = xp.where(best.rounds < last, _BUILDING_ITERATIONS, _ITERATIONS)
+    ends = starts, *_fit(each, part, box, starts, nears, repeat(limit, _STARTS))
+    starts, params, values, slack = as_candidates(ends, _STARTS, count)
+    slack = pick(slack, xp.argmin(values, 0))
+    ties = values <= values.min(0) + slack
+    winner = xp.argmax(ties, 0)
+    if last:
+        # Gains far below one variance come of crawling along a valley, not of another basin.
+        stale = values.min(0) > best.value * (1 - 0.1 / thin.outline.count) - slack
+        hits = xp.where(stale & (best.rounds > last), best.hits + 1, 0)
+    else:
+        hits = xp.where(ties[0], best.hits, 0) + (ties & (roles == _FRESH) & ~joins).sum(0)
+    origin = xp.where((winner == 0) & (best.rounds > last), best.origin, pick(starts, winner, 1))
+    best = best._replace(
+        params=pick(params, winner, 1),
+        origin=origin,
+        value=pick(values, winner),
+        hits=hits,
+        rounds=best.rounds + 1,
+    )
+    return _judged(best, whole.near(best.params).outline, signed)
+
+
+def _judged(best: _Best, outline: Outline, signed: Array) -> _Best:
+    """With what the best fit leaves, and whether to look no further."""
+    structure, residuals = outline.spec.structure, outline.residuals(best.params)
+    structured, weak, _ = residual_pattern(outline, residuals)
+    rounds = best.rounds - (len(structure.terms) - 1)
+    most = min(_ROUNDS_PER_PARAMETER * len(structure.nonlinear), _MOST_ROUNDS)
+    doubtful, terms = structured | weak, best.terms and judge_terms(outline, best.params)
+    if terms is None:
+        settled = xp.where(doubtful, (best.hits >= 4) & (rounds > most // 2), best.hits >= 2)
+    else:
+        doubtful |= terms.doubtful
+        settled = best.hits >= xp.where(signed | ~doubtful, *_PATIENCE)
+    settled = xp.where(sparse_wave(outline), rounds >= _MOST_ROUNDS, settled | (rounds >= most))
+    return best._replace(
+        residuals=residuals, terms=terms, settled=settled, white=~structured, doubtful=doubtful
+    )
+
+
+def _starts(best: _Best, whole: Projection, thin: Projection, held: Array, roles: Array) -> Array:
+    """The nonlinear parameters to fit from, with a column for each start of each dataset."""
+    size, structure, base = len(held), whole.spec.structure, rows(best.params, whole.nonlinear)
+    serial = best.rounds * _STARTS + as_columns(positions(_STARTS), width(roles) // _STARTS)
+    numbers = uniforms(serial * _DRAWS + positions(_DRAWS), size * (CHOICES + 1))
     luck, choices = numbers[:size], numbers[size:].reshape(size, CHOICES, _DRAWS, -1)
     # A variation redraws some of the parameters, and always at least one.
-    redrawn = fresh | (luck < 0.4) | (luck == luck.min(0))
-    given = xp.where(
-        xp.isnan(held)[:, None], xp.where(redrawn, xp.nan, base[:, None]), held[:, None]
+    redrawn = (roles == _FRESH) | (luck < 0.4) | (luck == luck.min(0))
+    if best.terms is not None:
+        moved, split, splits = _moves_of_terms(structure, best, base, serial)
+        in_term = _term_of(structure, structure.nonlinear) == moved
+        redrawn = xp.where(roles >= _MOVE, in_term[:, None], redrawn)
+    given = xp.where(redrawn, xp.nan, base[:, None])
+    given = xp.where(xp.isnan(held)[:, None], given, held[:, None])
+    drawer = Drawer(
+        whole.outline, xp.where(roles == _FRESH, whole.outline.centred, best.residuals), True
     )
-    drawer = Drawer(whole.outline, xp.where(fresh, whole.outline.centred, best.residuals), True)
     candidates = stack(drawer.draw(given, dict(zip(whole.nonlinear, choices, strict=True))))
 
     basis, left = thin.beyond(candidates[:, 0], structure.baseline)
     squares, _ = thin.screen(candidates, structure.heights, basis, left)
     # At repeated x most draws of a frequency are aliases, which would take every place.
-    many = width(squares)
-    params = whole.merge(None, as_columns(candidates, many))
-    spurious = as_candidates(is_spurious(repeat(whole.outline, _DRAWS), params), _DRAWS, many)
+    count = width(squares)
+    params = whole.merge(None, as_columns(candidates, count))
+    spurious = as_candidates(is_spurious(repeat(whole.outline, _DRAWS), params), _DRAWS, count)
     chosen = pick(candidates, xp.argmin(xp.where(spurious, xp.inf, squares), 0), 1)
-    return xp.where(slots == 0, base, chosen)
+    if best.terms is not None:
+        chosen = xp.where((roles == _SPLIT) & splits, split, chosen)
+    return xp.where(roles == _GO_ON, base, chosen)
+
+
+def _moves_of_terms(
+    structure: Structure, best: _Best, base: Array, serial: Array
+) -> tuple[Array, Array, Array]:
+    """Which term to move, the parameters with it as half of a like term, and whether it has one."""
+    assert best.terms is not None
+    many, index = len(structure.terms), positions(len(structure.terms))
+    luck = uniforms(serial, 2 * many + 1)
+    # Mostly the weakest, but any may stand in the way of a better fit.
+    ranks = (best.terms.strengths[:, None] > best.terms.strengths).sum(1)
+    moved = xp.argmin((ranks + 1) * luck[:many], 0)
+    moved = xp.where(best.rounds < many, best.rounds, moved)
+
+    sources, signs, alike = _splits(structure)
+    eligible = pick(alike, moved, 1) & (index <= best.rounds)
+    scores = xp.where(eligible, xp.nan_to_num(best.terms.misfits) * luck[many:-1] ** 2, -1)
+    pair = xp.argmax(scores, 0) * many + moved
+    source, sign = pick(sources, pair, 1), pick(signs, pair, 1)
+    reach = pick(rows(best.terms.scales, structure.nonlinear), source) * (0.2 + 0.5 * luck[-1])
+    return moved, pick(base, source) + xp.where(sign == 0, 0, sign * reach), eligible.any(0)
+
+
+@lru_cache(maxsize=128)
+def _splits(structure: Structure) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each term and another that is to be half of it: which nonlinear parameter each copies,
+    which way it is then shifted, and whether the terms are alike.
+    """
+    many, place = len(structure.terms), {p: i for i, p in enumerate(structure.nonlinear)}
+    owner = dict(zip(place, _term_of(structure, structure.nonlinear)[:, 0], strict=True))
+    sources = np.tile(np.arange(len(place))[:, None, None], (1, many, many))
+    signs, alike = np.zeros(sources.shape), np.zeros((many, many), bool)
+    for twins in structure.twins:
+        for whole, half in (twins, twins[::-1]):
+            first, second = leading_pair(structure, whole, half)
+            if (pair := (owner[first], owner[second]))[0] != pair[1]:
+                sources[[place[p] for p in half], *pair] = [place[p] for p in whole]
+                signs[[place[first], place[second]], *pair], alike[pair] = (-1, 1), True
+    return (
+        shared(sources.reshape(len(place), -1)),
+        signs.reshape(len(place), -1, 1).astype(np.int8),
+        shared(alike),
+    )
+
+
+def _term_of(structure: Structure, params: tuple[int, ...]) -> np.ndarray:
+    """The term to which each of some parameters belongs. The baseline's go with the first."""
+    owners = {p: k for k, term in enumerate(structure.terms) for p in term.heights + term.params}
+    return shared([owners.get(param, 0) for param in params])
 
 
 def _fit(
-    whole: Projection, thin: Projection, box: Box, start: Array, near: Array
+    whole: Projection, thin: Projection, box: Box, start: Array, near: Array, limit: Array
 ) -> tuple[Array, Array, Array]:
     """Where a candidate ends, its value, and how much of that may be slack."""
 
-    def stage(_: int, near: Array) -> Array:
-        part, begin = thin.near(near[0]), near[1]
-        end = minimize(part, begin, box, _ITERATIONS // _STAGES + 1).params
+    def stage(_: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        part = thin.near(state[0])
+        end = minimize(part, state[1], box, limit // _STAGES + 1).params
         return part.solve(end), end
 
     if thin.spec.errors == "poisson":
@@ -147,7 +282,7 @@ def _fit(
         value = thin.misfit(params) / 2
         slack = _COUNTS_SLACK * abs(2 * value) / thin.outline.count
     else:
-        last = minimize(thin, start, box, _ITERATIONS)
+        last = minimize(thin, start, box, limit)
         params, value = thin.solve(last.params), last.local.level.value
         slack = 1e-4 * last.local.level.dispersion + resolution(last.local, last.params)
     usable = xp.isfinite(value) & ~is_spurious(whole.outline, params)

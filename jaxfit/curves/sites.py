@@ -11,12 +11,17 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from jaxfit.curves.structure import MOVES_VALUES, SUMS, Structure
+from jaxfit.expressions.rewrite import whole_exponent
 
 _POWERS = MOVES_VALUES | {"abs", "sqrt", "rsqrt", "cbrt", "square", "integer_pow", "select_n"}
 _COMPARISONS = {"lt", "le", "gt", "ge", "max", "min"}
 _FUNCTIONS = {
     *("exp", "exp2", "expm1", "log", "log1p", "logistic", "tanh", "sinh", "cosh", "tan", "erf"),
     *("erfc", "atan", "asinh", "asin", "acos", "atanh", "lgamma", "custom_jvp_call", "pow"),
+}
+_FEATURES = _COMPARISONS | {
+    *("abs", "square", "sign", "exp", "logistic", "tanh", "cosh", "erf", "erfc", "atan"),
+    "custom_jvp_call",
 }
 
 
@@ -66,6 +71,52 @@ def sites_of(structure: Structure) -> tuple[Site, ...]:
         fallback = Site(Kind.UNKNOWN, waiting[0], node, node)
         settled.append(min(found, key=lambda site: _rank(structure, site), default=fallback))
     return tuple(settled)
+
+
+@lru_cache(maxsize=128)
+def features_of(structure: Structure) -> frozenset[int]:
+    """The locations at which something happens, such as a peak or a break, unlike that of a pole."""
+
+    def is_feature(node: int) -> bool:
+        for consumer in structure.consumers[node]:
+            op, args = structure.nodes[consumer].op, structure.nodes[consumer].args
+            if op in _FEATURES or (op == "integer_pow" and _degree(structure, consumer) > 1):
+                return True
+            scales = op in MOVES_VALUES | {"mul"} or (op == "div" and node == args[0])
+            if (scales or not structure.varies(node)) and is_feature(consumer):
+                return True
+        return False
+
+    return frozenset(p for p in locations_of(structure) if is_feature(structure.node_of(p)))
+
+
+@lru_cache(maxsize=128)
+def peaks_of(structure: Structure) -> tuple[int, ...]:
+    """The heights of the terms that have one, and a feature such as a peak or a step."""
+    located = (t for t in structure.terms if not features_of(structure).isdisjoint(t.params))
+    return tuple(term.heights[0] for term in located if len(term.heights) == 1)
+
+
+def sharpness(structure: Structure, site: Site) -> int:
+    """The power of the distance from a feature that a site's term scales or balances, or zero."""
+    varying = site.term if structure.varies(site.term) else site.other
+    located = structure.free_in(varying) & features_of(structure) - {site.param}
+    return _degree(structure, varying) if located else 0
+
+
+def _degree(structure: Structure, index: int) -> int:
+    """A node's degree in the predictors. Any function but a polynomial counts as a predictor."""
+    node = structure.nodes[index]
+    if not structure.varies(index):
+        return 0
+    if node.op == "square":
+        return 2 * _degree(structure, node.args[0])
+    if node.op == "integer_pow":
+        return max(whole_exponent(node), 1) * _degree(structure, node.args[0])
+    if node.op in MOVES_VALUES | SUMS | {"mul", "div"}:
+        degrees = [_degree(structure, arg) for arg in node.args]
+        return sum(degrees) if node.op == "mul" else max(degrees)
+    return 1
 
 
 @lru_cache(maxsize=128)

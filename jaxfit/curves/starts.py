@@ -11,6 +11,7 @@ from jaxfit.arrays.columns import as_candidates, as_columns, pick, repeat, stack
 from jaxfit.arrays.loops import update
 from jaxfit.arrays.sums import any_of, sums
 from jaxfit.curves import checks, symmetry
+from jaxfit.curves.curve import Curve
 from jaxfit.curves.draws import Drawer, even_choices
 from jaxfit.curves.outline import Outline
 from jaxfit.curves.projection import Projection, limits_of, rows
@@ -20,7 +21,8 @@ from jaxfit.curves.squares import Squares
 from jaxfit.curves.structure import Term
 from jaxfit.solver.local import holding
 from jaxfit.solver.newton import minimize
-from jaxfit.solver.objective import Strategy
+from jaxfit.solver.objective import Diagnosis, Strategy
+from jaxfit.solver.status import Status
 
 # The candidates in the table of a term with one parameter, with two, and with more.
 _TABLE = 24, 96, 128
@@ -39,9 +41,11 @@ def with_starts_and_checks(strategy: Strategy, spec: Any) -> Strategy:
     if spec.search is False:
         return strategy
     tests = spec.is_least_squares and spec.search is None and spec.structure.linear
+    if spec.is_least_squares and not spec.search and len(spec.structure.terms) > 1:
+        strategy = strategy._replace(review=_review)
     return strategy._replace(
         doubts=_doubts if spec.guesses else None,
-        is_noise=_is_noise if tests and checks.shows_along_x(spec) else None,
+        is_noise=_is_noise if tests else None,
         search=_search,
         always_searches=bool(spec.search),
     )
@@ -124,12 +128,26 @@ def _better_basin(one: Array, other: Array, projection: Projection, given: Array
 
 
 def _doubts(objective: Squares, params: Array, _: Array) -> Array:
-    lacks_start = any_of(xp.isnan(rows(objective.start, objective.spec.structure.nonlinear)))
-    return lacks_start & checks.is_doubtful(Outline(objective.curve), params)
+    return _lacks_start(objective) & checks.is_doubtful(Outline(objective.curve), params)
 
 
-def _is_noise(objective: Squares, params: Array, sound: Array) -> Array:
-    return checks.is_noise(Outline(objective.curve), params, sound)
+def _review(objective: Squares, diagnosis: Diagnosis, _: Array | None) -> Diagnosis:
+    """A term that the data lack explains a failure from a start, and no search could find it."""
+
+    def lacks_a_term(_: Array, curve: Curve, params: Array) -> Array:
+        return checks.lacks_a_term(Outline(curve), params)
+
+    asked = (diagnosis.status == Status.UNIDENTIFIED) & ~_lacks_start(objective)
+    final = update(asked, lacks_a_term, xp.zeros_like(asked), objective.curve, diagnosis.params)
+    return diagnosis._replace(final=final | diagnosis.final)
+
+
+def _lacks_start(objective: Squares) -> Array:
+    return any_of(xp.isnan(rows(objective.start, objective.spec.structure.nonlinear)))
+
+
+def _is_noise(objective: Squares, params: Array, sound: Array, searched: Array) -> Array:
+    return checks.is_noise(Outline(objective.curve), params, sound, searched)
 
 
 def _search(objective: Squares, params: Array, hold: Array, _: Array) -> tuple[Array, Array, Array]:

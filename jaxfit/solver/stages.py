@@ -45,6 +45,9 @@ def descend(objective: Objective, strategy: Strategy, state: State) -> tuple[Sta
         hopeless = ~xp.isfinite(end.local.level.value)
         if strategy.exhaustive:
             hopeless |= ~goes_on | (after.spent > 2 * strategy.round) | after.doubted
+        else:
+            paused = _is_slow_and_doubted(strategy, after) & (descent != Descent.BUNDLE)
+            hopeless, after = hopeless | paused, after._replace(crawled=after.crawled | paused)
         descent = xp.where(hopeless & (state.searched == Searched.NO), Descent.NONE, descent)
     return _unless_ended(after, descent), report
 
@@ -68,6 +71,7 @@ def descend_carefully(
     goes_on = (end.iterations == due) & ~end.converged & may_go_on
     crawls = goes_on & failed & ~state.crawled & (fall < 1)
     crawls &= (after.spent >= _CRAWL_ITERATIONS) & bool(strategy.search)
+    crawls |= goes_on & ~state.crawled & _is_slow_and_doubted(strategy, after)
     descent = xp.where(goes_on & ~crawls, Descent.CAREFUL, Descent.NONE)
     # Unless the descent has moved, the bundle method has been here before.
     cornered = failed & may_go_on & (fall > tolerance() ** 0.5) & strategy.corners
@@ -124,7 +128,8 @@ def search(objective: Objective, strategy: Strategy, state: State) -> tuple[Stat
     assert strategy.search is not None
     failed, missing = state.status > Status.AT_BOUND, xp.isnan(objective.start)
     # Partial start values hold for the first search, unless a fit from them has failed.
-    hold = any_of(missing) & ~all_of(missing) & ~failed & (not strategy.always_searches)
+    hold = any_of(missing) & ~all_of(missing) & (not strategy.always_searches)
+    hold &= ~failed | (state.crawled & (state.searched == Searched.NO))
     params, origin, better = strategy.search(unpenalised(objective), state.params, hold, failed)
     if unpenalised(objective) is not objective:
         # The search does not see the penalty.
@@ -164,6 +169,12 @@ def _started(objective: Objective, strategy: Strategy, state: State) -> State:
         params = update(fresh, lambda _, own: guess(own), params, unpenalised(objective))
     origin = xp.where(fresh, clip(params, objective.box), state.origin)
     return state._replace(params=params, origin=origin)
+
+
+def _is_slow_and_doubted(strategy: Strategy, state: State) -> Array:
+    """Such a descent would be followed by a search anyway, so that comes first."""
+    slow = (state.status == Status.NOT_CONVERGED) & (state.spent > 2 * strategy.round)
+    return slow & state.doubted & (state.searched == Searched.NO)
 
 
 def _restarted(strategy: Strategy, state: State, params: Array) -> State:
