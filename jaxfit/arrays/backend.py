@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
 
 Array: TypeAlias = Any
 """An array of the library in use."""
@@ -28,6 +29,8 @@ xp: Any = _Namespace()
 
 # Part of the key of JAX's own caches, which would otherwise mix up the two kinds of trace.
 _TRACING_FOR_NUMPY = jax.make_user_context(default_value=False)
+CALLER_COMPILES = jax.make_user_context(default_value=False)
+"""Whether the code being traced will be compiled with the caller's options, not the runner's."""
 _FINFO = {False: np.finfo(np.float32), True: np.finfo(np.float64)}
 
 
@@ -72,7 +75,16 @@ def for_xla_cpu() -> bool:
 
 def barrier(values: Any) -> Any:
     """Have these values computed once. XLA would repeat the work in every loop that uses them."""
-    return lax.optimization_barrier(values) if for_xla_cpu() else values
+    if not for_xla_cpu():
+        return values
+    if jax.__version_info__ >= (0, 12) or not CALLER_COMPILES.value:
+        return lax.optimization_barrier(values)
+    # By default older XLA drops a barrier before it fuses, but it does not fuse across a call.
+    with set_xla_metadata(inlineable="false"):
+        return jax.tree.map(_called_barrier, values)
+
+
+_called_barrier = jax.jit(lax.optimization_barrier)
 
 
 def stop_gradient(values: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxfit.arrays.backend import CALLER_COMPILES
 from jaxfit.batch.meshes import outside_mesh
 from jaxfit.batch.process import refuse_after_fork
 
@@ -21,8 +22,8 @@ _NO_CHECKS = (jax.debug_nans, False), (jax.debug_infs, False)
 
 @contextmanager
 def usual_rules() -> Iterator[None]:
-    """Broadcast and mix types by JAX's default rules, however strict the caller's are."""
-    with _Settings(_changes(_RULES)):
+    """Join a caller's trace, but broadcast and mix types by JAX's default rules."""
+    with _Settings(_changes(_RULES)), CALLER_COMPILES(True):
         yield
 
 

@@ -19,6 +19,7 @@ from jaxfit.batch.packing import Packed
 from jaxfit.batch.settings import usual_rules
 from jaxfit.batch.stacked import Stacking, foldable, map_folded, map_tiles, take
 from jaxfit.batch.tiles import Columnwise
+from jaxfit.solver import stages
 from jaxfit.solver.driver import Marks, first_stage, solve
 from jaxfit.solver.implicit import Optimum, inverse_hessian, tangents
 from jaxfit.solver.stages import Stage
@@ -86,6 +87,9 @@ class _Scheduler:
 
     def run(self, stage: Stage, where: Marks) -> None:
         marked, size = where(self.solved[0].rows()), self._size(stage)
+        if len(marked) == 1:
+            self.solved = lax.cond(marked[0], partial(self._run_alone, stage), tuple, self.solved)
+            return
         waiting, count = jnp.nonzero(marked, size=len(marked))[0], marked.sum()
 
         def run_tile(index: Array, solved: _Packs) -> _Packs:
@@ -113,8 +117,15 @@ class _Scheduler:
             lambda solved: where(solved[0].rows()).any(), body, self.solved
         )
 
+    def _run_alone(self, stage: Stage, solved: _Packs) -> _Packs:
+        state, report = self._tile(stage)(solved[0], jnp.zeros(1, int))
+        return state, report if report.arrays else solved[1]
+
     def _size(self, stage: Stage) -> int:
-        return self.batch.stacking.tile(self.batch.row_bytes * weight_of(stage))
+        """The rare stages have tiles of one size, as XLA compiles equal loops only once."""
+        common = stage in (first_stage(self.batch.spec.strategy), stages.optimise)
+        weight = weight_of(stage if common else stages.explain_failure)
+        return self.batch.stacking.tile(self.batch.row_bytes * weight)
 
     def _tile(self, stage: Stage) -> Callable[[Packed, Array], _Packs]:
         """The stage on some rows. Its uses share one trace."""
@@ -124,6 +135,7 @@ class _Scheduler:
             arrays = [*self.arrays, *jax.tree.leaves(state)]
             return self.batch.stacking.followed_by(state).apply(step, arrays, rows)
 
+        run.__name__ = stage.__name__
         return self._tiles.setdefault(stage, jax.jit(run))
 
 

@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 from jaxfit.arrays.backend import Array, epsilon, xp
-from jaxfit.arrays.columns import as_candidates, as_columns, positions, repeat, stack, width
-from jaxfit.arrays.linalg import transpose
-from jaxfit.arrays.loops import iterate
+from jaxfit.arrays.columns import positions, stack
+from jaxfit.arrays.loops import iterate, map_candidates
 from jaxfit.arrays.sums import all_of, any_of
 from jaxfit.solver.local import clip, holding
 from jaxfit.solver.newton import FIRST_DAMPING, minimize, resolution, tolerance
@@ -14,7 +13,6 @@ from jaxfit.solver.objective import Objective
 _ROUNDS, _ITERATIONS = 3, 20
 # How far to look ahead, in multiples of the way already gone.
 _REACH = 30
-_POINTS = 4
 
 
 class _Profile(NamedTuple):
@@ -42,7 +40,9 @@ def runs_away(objective: Objective, params: Array, origin: Array, weak: Array) -
     open_ahead = all_of(starts[3] == params + moves[3])
 
     damping, no = xp.full_like(starts[:, 0], FIRST_DAMPING), xp.zeros_like(open_ahead)
-    first = _Profile(transpose(starts), damping, no, no, no.astype(xp.int32))
+    # If the weak parameters have no effect at all, the profile is level without any descent.
+    idle = objective.value(starts[1]) == objective.value(params)
+    first = _Profile(starts, damping, no, idle, no.astype(xp.int32))
     return iterate(_descend, _is_unclear, first, objective, farthest, open_ahead).endless
 
 
@@ -51,23 +51,26 @@ def _is_unclear(profile: _Profile, *_: object) -> Array:
 
 
 def _descend(profile: _Profile, objective: Objective, held: Array, open_ahead: Array) -> _Profile:
-    count = width(profile)
-    (each, held), start = repeat((objective, held), _POINTS), as_columns(profile.params, count)
-    box, damping = holding(held, start, each.box), as_columns(profile.damping, count)
-    end = minimize(each, start, box, _ITERATIONS, careful=True, damping=damping)
-    slack = resolution(end.local, end.params) + 100 * tolerance() * end.local.level.dispersion
-    end, slack = as_candidates((end, slack), _POINTS, count)
-
-    values, norms = end.local.level.value, end.local.norms
+    tried = profile.params, profile.damping
+    params, values, norms, slack, finished, damping = map_candidates(_held, tried, objective, held)
     worse = ~(values - values[0] <= slack + slack[0])
     # A density that collapses onto a point has no way ahead, but its curvature gives it away.
-    collapsed = any_of(norms[:, 0] * epsilon() ** 0.5 > norms[:, 1])
+    collapsed = any_of(norms[0] * epsilon() ** 0.5 > norms[1])
     fell = values[1] > values[0] + slack[1]
     endless = (worse[1] & ~all_of(worse[2:]) & open_ahead) | (fell & collapsed)
 
-    finished = end.converged | (end.iterations < _ITERATIONS)
     # A point ahead that is no worse already can only get better.
     clear = all_of(finished) | (endless & all_of(finished[:2]))
     # A weak direction moves only once the damping is down, which can take more than a round.
-    damping = xp.where(finished, FIRST_DAMPING, xp.minimum(end.damping, FIRST_DAMPING))
-    return _Profile(end.params, damping, endless, clear, profile.rounds + 1)
+    damping = xp.where(finished, FIRST_DAMPING, xp.minimum(damping, FIRST_DAMPING))
+    return _Profile(params, damping, endless, clear, profile.rounds + 1)
+
+
+def _held(tried: tuple[Array, Array], objective: Objective, held: Array) -> tuple[Array, ...]:
+    """The end of a descent from a start and a damping, with one parameter held."""
+    start, damping = tried
+    box = holding(held, start, objective.box)
+    end = minimize(objective, start, box, _ITERATIONS, careful=True, damping=damping)
+    level, finished = end.local.level, end.converged | (end.iterations < _ITERATIONS)
+    slack = resolution(end.local, end.params) + 100 * tolerance() * level.dispersion
+    return end.params, level.value, end.local.norms, slack, finished, end.damping
