@@ -5,6 +5,7 @@ than a whole fit may take, so it is kept for rare stages and for very many param
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -96,6 +97,9 @@ def eliminate(
     gives inverse(L D) @ right.
     """
     size, index = len(matrix), positions(len(matrix))
+    if on_host() and size > FEW_PARAMETERS:
+        with suppress(np.linalg.LinAlgError):
+            return _eliminate_definite(matrix, right, True if free is None else free, above)
     work = join([matrix, right], 1)
     if free is not None:
         work = xp.where(free[:, None], work, 0)
@@ -110,6 +114,22 @@ def eliminate(
 
     work, pivots = for_each_row(size, clear_column, (barrier(work), xp.zeros_like(work[:, 0])))
     return work[:, size:], pivots
+
+
+def _eliminate_definite(matrix: Array, right: Array, free: Any, above: bool) -> tuple[Array, Array]:
+    """`eliminate` by LAPACK, which refuses a matrix that is not positive definite."""
+    squares = np.where(free, diagonal(matrix), 0).T
+    shrink = np.where(squares == 0, 0, squares**-0.5)[..., None]
+    scaled = np.multiply(matrix.transpose(2, 0, 1), shrink, order="C")
+    scaled *= shrink.swapaxes(1, 2)
+    if not np.isfinite(scaled).all():
+        raise np.linalg.LinAlgError
+    np.einsum("bkk->bk", scaled)[:] = 1
+    lower = np.linalg.cholesky(scaled)
+    roots = np.einsum("bkk->bk", lower)
+    system = scaled if above else lower * roots[:, None]
+    solution = shrink * np.linalg.solve(system, shrink * right.transpose(2, 0, 1))
+    return solution.transpose(1, 2, 0), (squares * roots**2).T
 
 
 def inverse_root(curvature: Array, free: Array | None = None) -> tuple[Array, Array]:

@@ -76,8 +76,20 @@ def gram(columns: Sequence[Array]) -> Array:
     if for_xla_cpu() and len(columns) <= FEW_PARAMETERS + 1:
         stored = barrier(list(columns))
         return symmetric(sums([a * b for i, a in enumerate(stored) for b in stored[: i + 1]]))
+    if on_host() and len(columns) > FEW_PARAMETERS:
+        rows = datasets_first(columns)
+        return np.ascontiguousarray((rows @ rows.swapaxes(1, 2)).transpose(1, 2, 0))
     matrix = stack(columns)
     return product(matrix, matrix.swapaxes(0, 1))
+
+
+def datasets_first(rows: Sequence[np.ndarray]) -> np.ndarray:
+    """A contiguous matrix for each dataset, as BLAS takes it. One row at a time stays in cache."""
+    length, count = np.broadcast_shapes(*(row.shape for row in rows))
+    matrices = np.empty((count, len(rows), length), np.result_type(*rows))
+    for index, row in enumerate(rows):
+        matrices[:, index] = row.T
+    return matrices
 
 
 def cross(left: Sequence[Array], right: Sequence[Array]) -> Array:

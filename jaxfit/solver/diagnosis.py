@@ -30,19 +30,22 @@ _VISIBLE = 1e3
 
 
 def certify(objective: Objective, end: End) -> Diagnosis:
-    """Pass a clearly regular optimum of a `Quadratic`. Anything else is `NOT_CONVERGED`."""
+    """Pass an optimum of a `Quadratic` that is clearly one. Anything else is `NOT_CONVERGED`."""
     local, params, box = end.local, end.params, objective.box
     held, dispersion = held_by_bounds(end, box), local.level.dispersion
-    root, pivots = inverse_root(local.curvature, None if box is None else ~held)
+    # A bound can switch parameters off, as a height of zero does the place and width of a peak.
+    idle = any_of(held) & ~held & (local.norms == 0) & (not objective.likelihood)
+    out = held | idle
+    root, pivots = inverse_root(local.curvature, None if box is None else ~out)
     whitened = barrier(apply(transpose(root), local.gradient))
     gain, floor = total(xp.square(whitened)), local.floor(params)
 
     inflation = total(xp.square(root * local.norms[:, None]), 1)
-    sound = all_of(held | ((pivots > 0) & (inflation * len(params) < epsilon() ** -0.5)))
+    sound = all_of(out | ((pivots > 0) & (inflation * len(params) < epsilon() ** -0.5)))
     if objective.likelihood and objective.regular is not True:
         # Beside a curved ridge, the Hessian along it is in proportion to the gradient left.
         sound &= (greatest(inflation) * xp.sqrt(gain / dispersion) < 0.01) | ~end.converged
-    visible = held | objective.regular | (xp.square(params * local.norms) > _VISIBLE * floor)
+    visible = out | objective.regular | (xp.square(params * local.norms) > _VISIBLE * floor)
     close = gain <= 2 * tolerance() * dispersion + 100 * floor
     convex = True if local.convex is None else local.convex
     ok = end.converged & close & sound & convex & all_of(visible) & _resolved(objective, end)
@@ -53,14 +56,14 @@ def certify(objective: Objective, end: End) -> Diagnosis:
     ridge = xp.zeros_like(ok)
     if objective.likelihood and box is not None:
         ridge = _ridge_meets_bound(local, held & (box.lower < box.upper), held)
-    status = xp.where(ridge, Status.UNIDENTIFIED, ok_status(held))
+    status = xp.where(ridge | any_of(idle), Status.UNIDENTIFIED, ok_status(held))
     return Diagnosis(
         xp.where(ok, polished, params),
         local.level,
         xp.where(ok, status, Status.NOT_CONVERGED),
         root,
-        ok & ~held & ~ridge,
-        ~(sound & visible) | ridge,
+        ok & ~out & ~ridge,
+        ~(sound & visible) | ridge | (ok & idle),
         end.iterations,
         final=ok & ridge,
     )

@@ -17,7 +17,8 @@ from jaxfit.arrays.linalg import (
     reciprocal,
     transpose,
 )
-from jaxfit.arrays.sums import all_of, greatest, total
+from jaxfit.arrays.loops import update
+from jaxfit.arrays.sums import all_of, any_of, greatest, total
 
 
 class Box(NamedTuple):
@@ -199,11 +200,16 @@ def _propose(local: Quadratic | Factored, params: Array, ridge: Array, box: Box 
     step, undamped = local.solve(ridge, free)
     gain = -total(local.gradient * step)
     # Correlation can send a parameter through the bound that its own gradient points away from.
-    step, _ = local.solve(ridge, free & ~pinned(params, step, box))
+    blocked = pinned(params, step, box)
+    step = update(any_of(blocked), _solve_again, step, local, ridge, free & ~blocked)
     target = _stop_at_bound(params, step, box)
     move = target - params
     predicted = -total(local.gradient * move) - local.curvature_along(move) / 2
     return Step(target, gain, predicted, undamped)
+
+
+def _solve_again(_: Array, local: Quadratic | Factored, ridge: Array, free: Array) -> Array:
+    return local.solve(ridge, free)[0]
 
 
 def _stop_at_bound(params: Array, step: Array, box: Box) -> Array:
