@@ -169,7 +169,7 @@ def _compare_with_numpy(function: Callable, traced: Traced, count: int, inputs: 
         return  # It takes no NumPy arrays, or not these values.
     with using_numpy():
         consts = [np.asarray(const)[..., None] for const in traced.consts]
-        found = Jet(program, list(inputs[..., None]), consts).values(params[:, None])[:, 0]
+        found = Jet(program, list(inputs[..., None]), consts).values(list(params[:, None]))[:, 0]
     both = np.isfinite(expected) & np.isfinite(found)
     scale = np.abs(np.where(both, expected, 0)).max(initial=0)
     if (np.abs(np.where(both, found, 0) - np.where(both, expected, 0)) > 1e-3 * scale).any():

@@ -87,8 +87,8 @@ def calibrate(source: Source, level: float) -> Calibration:
     else:
         # A sample that is censored throughout has no log-likelihood, but its limit is zero.
         reach = at_edge + 2 * np.nan_to_num(found.statistics["loglik"])
-        plain = critical_value(level, kind.degrees_of_freedom(found.statistics))
-        critical = np.where(has_density | (reach < plain**2), plain, np.sqrt(np.abs(reach)))
+        usual = critical_value(level, kind.degrees_of_freedom(found.statistics))
+        critical = np.where(has_density | (reach < usual**2), usual, np.sqrt(np.abs(reach)))
         table = np.zeros((len(critical), 3, len(_NODES)))
         table[:, :2, -1] = critical[:, None]
     return Calibration(table, bias, has_density * (at_edge / critical_value(level, None) ** 2 - 1))

@@ -142,8 +142,8 @@ def _weights(points: Mapping[str, Any]) -> Any:
 def _misses_signal(kind: Kind, estimates: Estimates, datasets: Datasets, start: Any) -> np.ndarray:
     """Whether a fit from a start leaves most of a clear signal, or a term of it has missed one.
 
-    What neighbours in x cannot predict of y is noise, and the rest of the residuals is signal. So
-    unlike `residual_pattern`, this need not compile the model or evaluate it again.
+    What neighbours in x cannot predict of y is noise, and the rest of the residuals is signal. A
+    test of whiteness would show that there is some, but not how much.
     """
     assert kind.curve is not None
     assert kind.noise is not None

@@ -58,8 +58,8 @@ def default_ends(source: Source, target: Target | None, level: float) -> Ends:
     ends: Any = np.nan
     if target and target.is_curve:
         ends = _wald(source, target._replace(linear_only=not _is_linear(source)), level)
-        bent = np.isnan(ends[0]).reshape(len(wanted), target.size)
-        wanted = in_range & (bent | _is_curved(source, level))
+        nonlinear = np.isnan(ends[0]).reshape(len(wanted), target.size)
+        wanted = in_range & (nonlinear | _is_curved(source, level))
     profile = likelihood_ends(source, target, level, partial(calibrated_ends, wanted=wanted))
     ends = np.where(source.unflatten(wanted), profile, ends)
     if not in_range.all():

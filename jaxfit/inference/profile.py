@@ -165,10 +165,10 @@ def _walk(source: Source, target: Target, known: Probed, logs: Any, wanted: Any)
 
     # A tile waits for its slowest walk, so the few long ones are taken again among themselves.
     waiting = source.found & (wanted & np.isnan(ends)).any(axis=(1, 2))
-    plain = waiting.copy()
-    plain[waiting] = ~_ill_conditioned(source, np.flatnonzero(waiting))
-    walk(source, plain, _FEW_STEPS, careful=False, attained=True)
-    walk(source, plain, _STEPS, careful=False, attained=True)
+    regular = waiting.copy()
+    regular[waiting] = ~_ill_conditioned(source, np.flatnonzero(waiting))
+    walk(source, regular, _FEW_STEPS, careful=False, attained=True)
+    walk(source, regular, _STEPS, careful=False, attained=True)
     walk(source, waiting, 2 * _STEPS, careful=True, attained=True)
     walk(*_without_optimum(source), _STEPS, careful=False, attained=False)
     return guesses
@@ -200,7 +200,7 @@ def _inputs(source: Source, target: Target) -> list[np.ndarray]:
 
 
 def _ill_conditioned(source: Source, rows: np.ndarray) -> np.ndarray:
-    """Which of some fits the plain curvature would lose too many digits on."""
+    """Which of some fits the unfactored curvature would lose too many digits on."""
     free, found = list(source.kind.layout.free), source.estimates
     errors, cov = found.stderr[rows][:, free], found.cov[rows][:, free][:, :, free]
     with np.errstate(all="ignore"):
@@ -216,7 +216,7 @@ def _each_row(
     make: Callable[[Job], Callable],
     arguments: tuple,
     consts: tuple,
-    **cost: int,
+    **cost: Any,
 ) -> Any:
     """The results of `make(job)(dataset, *arguments, consts)` for some rows, a block at a time.
 
@@ -230,8 +230,8 @@ def _each_row(
             for group, job in call.jobs(source.dtype):
                 chosen = block if group.rows is None else block[group.rows]
                 own = jax.tree.map(lambda a, at=chosen: Rows(a[at], dtype=source.dtype), arguments)
-                work = make(job), (job.data, *own, consts), job.count, job.row_bytes
-                parts.append(map_rows(*work, **cost))
+                work = job.count, job.row_bytes
+                parts.append(map_rows(make(job), (job.data, *own, consts), *work, **cost))
                 places.append(chosen)
     order = np.argsort(np.concatenate(places))
     return jax.tree.map(lambda *arrays: np.concatenate(arrays)[order], *parts)

@@ -34,7 +34,7 @@ from jaxfit.inputs.parameters import Layout
 from jaxfit.solver.objective import Objective
 
 # A second difference of this many standard errors moves an end by a tenth of its distance.
-_BEND = 0.4
+_NONLINEAR = 0.4
 
 
 class Target(NamedTuple):
@@ -132,7 +132,7 @@ class _Error:
             low, middle, high = (
                 self.function(list(params + side * move), inputs, consts) for side in (-1, 0, 1)
             )
-            sound &= jnp.abs(low + high - 2 * middle) <= _BEND * error
+            sound &= jnp.abs(low + high - 2 * middle) <= _NONLINEAR * error
         return jnp.where(sound, error, jnp.nan)
 
 

@@ -69,15 +69,15 @@ def _symmetric(
         if set(links) == {"identity"}:
             return values - reach, values + reach
         # The log scale is the logit scale with the complement held at one.
-        logit, plain = (np.array(links) == name for name in ("logit", "identity"))
+        logit, linear = (np.array(links) == name for name in ("logit", "identity"))
         # What is not used must stay finite too, or it would spoil a gradient.
-        inner, spread = xp.where(plain, 1, values), xp.where(plain, 0, reach)
+        inner, spread = xp.where(linear, 1, values), xp.where(linear, 0, reach)
         rest = xp.where(logit, 1 - inner, 1)
         factor = xp.exp(spread / xp.where(spread == 0, 1, inner * rest))
         base = logit * xp.minimum(inner, 1)
         return (
-            xp.where(plain, values - reach, inner / (base + rest * factor)),
-            xp.where(plain, values + reach, inner / (base + rest / factor)),
+            xp.where(linear, values - reach, inner / (base + rest * factor)),
+            xp.where(linear, values + reach, inner / (base + rest / factor)),
         )
 
 

@@ -302,8 +302,8 @@ def _newton_step(point: _Point, critical: Array) -> Array:
     """The way from a point to the end, if the rise goes as the power of the distance seen there."""
     rise, needed = point.root**2 / 2, critical**2 / 2
     power = xp.clip(point.slope * point.distance / rise, 0.02, 2)
-    bent = power * rise * xp.expm1(xp.log(needed / rise) / power)
+    by_power = power * rise * xp.expm1(xp.log(needed / rise) / power)
     # From next to no rise a convex power would take a tiny step, however far the end is.
     concave = (power < 1) & (point.distance > 0) & (rise > 0)
-    way = xp.where(concave | (point.root > critical / 10), bent, needed - rise)
+    way = xp.where(concave | (point.root > critical / 10), by_power, needed - rise)
     return xp.where(point.slope > 0, way / point.slope, xp.inf * (needed - rise))

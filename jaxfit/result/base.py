@@ -154,7 +154,7 @@ class Estimated:
         return found
 
     def _source(self, name: str) -> Source:
-        return Source.of(self._kind, self._estimates, self._plain_datasets(name), self._constants)
+        return Source.of(self._kind, self._estimates, self._eager_datasets(name), self._constants)
 
     @property
     def _usable_values(self) -> Any:
@@ -170,7 +170,7 @@ class Estimated:
         stderr, status = self._estimates.stderr, self._estimates.status
         return (stderr != stderr) & (status[..., None] == Status.UNIDENTIFIED.value)
 
-    def _plain_datasets(self, name: str) -> Datasets:
+    def _eager_datasets(self, name: str) -> Datasets:
         if is_traced(self._estimates):
             raise TypeError(f"{name} needs a plain fit, not one inside jit or vmap")
         return self._datasets(name)

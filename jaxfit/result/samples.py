@@ -91,7 +91,7 @@ class SampleResult(Estimated):
         `pool` says whether the tests of counts join cells that expect fewer than five. By default
         they do if the table is too sparse for the chi-square distribution.
         """
-        setting, datasets = self._sample("gof").setting, self._plain_datasets("gof")
+        setting, datasets = self._sample("gof").setting, self._eager_datasets("gof")
         choose("pool", pool, (None, False, True))
         if setting.structure.family.values.discrete:
             return frequencies(setting, datasets, self._usable_values, pool)
@@ -119,7 +119,7 @@ class SampleResult(Estimated):
         A count or a censored value stands for a range of probability, within which one is drawn.
         """
         setting = self._sample("quantile_residuals").setting
-        datasets = self._plain_datasets("quantile_residuals")
+        datasets = self._eager_datasets("quantile_residuals")
         # A stream of their own, or they would repeat the numbers that a sample was drawn with.
         seed = entropy_of(seed)
         if datasets.ragged:
@@ -134,7 +134,7 @@ class SampleResult(Estimated):
 
     def empirical(self) -> Empirical:
         """The empirical distribution of the sample, which under censoring is Kaplan and Meier's."""
-        setting, datasets = self._sample("empirical").setting, self._plain_datasets("empirical")
+        setting, datasets = self._sample("empirical").setting, self._eager_datasets("empirical")
         values = np.asarray(self._estimates.values)
         found, holds = map_datasets(KaplanMeier(setting), datasets, values, per_point=True)
         if not all(np.all(row) for row in (holds if datasets.ragged else [holds])):
@@ -160,7 +160,7 @@ class SampleResult(Estimated):
         other axes broadcast with the batch.
         """
         model = self._kind.likelihood or self._sample("loglik_at")
-        datasets = self._plain_datasets("loglik_at")
+        datasets = self._eager_datasets("loglik_at")
         for tree in self._kind.layout.trees if isinstance(params, Mapping) else ():
             if tree.name in params and not tree.is_number:
                 flat = tree.flatten(params[tree.name], tree.name)

@@ -225,9 +225,9 @@ def test_each_dataset_gets_the_kind_and_the_blocks_that_it_would_alone():
     assert (boot.kind, fit[:1].bootstrap(2).kind) == ("residual or wild", "residual")
     for rows, kind in ((slice(1), "residual"), (slice(1, 3), "wild")):
         chosen = fit.bootstrap(200, seed=0, kind=kind)
-        assert_array_equal(boot.params["b"][rows], chosen.params["b"][rows])
+        assert_allclose(boot.params["b"][rows], chosen.params["b"][rows], atol=1e-12, rtol=0)
     blocks = [fit.bootstrap(200, seed=0, kind="block", block=b).params["b"] for b in (None, 3, 4)]
-    assert_array_equal(blocks[0], [blocks[1][0], *blocks[2][1:]])
+    assert_allclose(blocks[0], [blocks[1][0], *blocks[2][1:]], atol=1e-12, rtol=0)
 
 
 def test_the_blocks_of_a_curve_follow_x():

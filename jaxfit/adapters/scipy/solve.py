@@ -102,12 +102,12 @@ def _solve(curve: _Curve, data: Data, options: Options) -> Outcome:
 
 
 def _even_if_faint(curve: _Curve, data: Data, options: Options, outcome: Outcome) -> Outcome:
-    """`fit_curve` gives up on what may be mere noise, where scipy goes on to an optimum."""
+    """`fit_curve` gives up on what may be only noise, where scipy goes on to an optimum."""
     start = outcome.params if options.start is None else options.start
     if not np.isfinite(start).all():
         return outcome
-    plain = curve._replace(search=False), data, options._replace(start=start)
-    further = _fit(*plain, absolute_sigma=True)
+    unsearched = curve._replace(search=False), data, options._replace(start=start)
+    further = _fit(*unsearched, absolute_sigma=True)
     return further if further.fit.ok else outcome
 
 
