@@ -13,7 +13,7 @@ from jaxfit.curves.builtin import BUILTINS, Builtin
 from jaxfit.curves.curve import Params
 from jaxfit.curves.outline import Outline, real_nodes, shifted
 from jaxfit.curves.projection import Projection, project_out, rows
-from jaxfit.curves.sites import peaks_of
+from jaxfit.curves.sites import peaks_of, switches_of
 from jaxfit.curves.structure import MOVES_VALUES, SUMS
 
 # Standard deviations of the correlation between neighbours, which white noise exceeds three times
@@ -118,11 +118,25 @@ def is_doubtful(outline: Outline, params: Array) -> Array:
         # The chance that a wrong basin comes so close is about that share to half the spare points.
         structured &= ~(left <= xp.minimum(0.01, _CHANCE ** (2 / (outline.count - len(params)))))
     doubted = structured | weak | sparse_wave(outline) | is_spurious(outline, params)
+    doubted |= _has_a_break(outline, params)
     if len(outline.spec.structure.terms) > 1:
         doubted |= judge_terms(outline, params).doubtful
     if builtin and builtin.doubtful:
         doubted |= builtin.doubtful(outline, by_name(outline, params))
     return doubted
+
+
+def _has_a_break(outline: Outline, params: Array) -> Array:
+    """Whether the formula changes among the points. Each gap between them is then a basin."""
+    switches, found = switches_of(outline.spec.structure), xp.zeros(1, bool)
+    nodes = sorted(set().union(*switches))
+    values = nodes and real_nodes(outline.curve.model, outline.curve.merged(params), nodes)
+    for switch in switches:
+        difference, *other = (values[nodes.index(node)] for node in switch)
+        if len(difference := difference - sum(other)) == len(outline.x):
+            low, high = outline.span_of(difference)
+            found = found | ((low < 0) & (high > 0))
+    return found
 
 
 def sparse_wave(outline: Outline) -> Array:
@@ -142,6 +156,8 @@ class Terms(NamedTuple):
 
     strengths: Array
     """The variances that it explains, beyond what the others could to first order."""
+    sizes: Array
+    """The variances that it explains by itself."""
     misfits: Array
     """The mean square of the residuals where it lies."""
     scales: Array
@@ -177,7 +193,7 @@ def judge_terms(outline: Outline, params: Array) -> Terms:
         peaks & peaks[:, None] & (overlaps < -_OPPOSED * xp.sqrt(energies * energies[:, None]))
     )
     doubtful = ~all_of(strengths > _CLEAR_SIGNAL) | any_of(any_of(opposed))
-    return Terms(strengths, misfits / energies, scales, doubtful)
+    return Terms(strengths, energies / noise, misfits / energies, scales, doubtful)
 
 
 def lacks_a_term(outline: Outline, params: Array) -> Array:
@@ -189,6 +205,16 @@ def lacks_a_term(outline: Outline, params: Array) -> Array:
     strengths = judge_terms(outline, params).strengths
     slight = outline.count < _SLIGHT * greatest(strengths)
     return (~structured | slight) & ~weak & any_of(strengths < _SIGNAL)
+
+
+def of_absent_terms(outline: Outline, params: Array) -> Array:
+    """Marks the nonlinear parameters of the terms that are fitted to nothing but noise."""
+    structure = outline.spec.structure
+    shapes = [{*term.params, *structure.shapes[term.heights[0]]} for term in structure.terms]
+    faint = judge_terms(outline, params).sizes < _CLEAR_SIGNAL
+    own = shared([[i in shape for i in range(len(params))] for shape in shapes])
+    alone = any_of(own & faint[:, None]) & ~any_of(own & ~faint[:, None])
+    return alone & lacks_a_term(outline, params)
 
 
 def is_spurious(outline: Outline, params: Params) -> Array:

@@ -30,19 +30,22 @@ from jaxfit.arrays.columns import (
 from jaxfit.arrays.loops import for_each, iterate
 from jaxfit.curves.checks import Terms, is_spurious, judge_terms, residual_pattern, sparse_wave
 from jaxfit.curves.draws import CHOICES, Drawer, uniforms
-from jaxfit.curves.outline import Outline
+from jaxfit.curves.outline import Outline, real_nodes
 from jaxfit.curves.projection import Projection, limits_of, rows
-from jaxfit.curves.sites import leading_pair, peaks_of
+from jaxfit.curves.sites import breaks_of, leading_pair, peaks_of
 from jaxfit.curves.structure import Structure
 from jaxfit.solver.local import Box, holding
 from jaxfit.solver.newton import minimize, resolution
 
 # What each start of a round does with the best fit so far: it goes on from there, draws every
-# parameter afresh, or some of them, or those of one term, or it splits a term in two.
-_GO_ON, _FRESH, _VARY, _MOVE, _SPLIT = range(5)
+# parameter afresh, or some of them, or those of one term, or it splits a term in two, or it
+# moves a breakpoint into a gap nearby.
+_GO_ON, _FRESH, _VARY, _HOP, _MOVE, _SPLIT = range(6)
 _ROLES = [_GO_ON, *[_FRESH] * 4, *[_VARY] * 3]
 _ROLES_IN_A_SUM = [_GO_ON, _FRESH, _VARY, _MOVE, _MOVE, _SPLIT, _SPLIT, _SPLIT]
-_STARTS, _DRAWS = len(_ROLES), 16
+_DRAWS = 16
+# How many points a breakpoint hops over, at least and at most. Two rounds try each band each way.
+_HOPS = np.array([(1, 1), (2, 2), (3, 3), (4, 6), (7, 15), (16, 60)])
 # These bound what a search can cost. A sum takes another round, a short one, for each of its terms.
 _ITERATIONS, _BUILDING_ITERATIONS = 25, 10
 _ROUNDS_PER_PARAMETER, _MOST_ROUNDS = 4, 24
@@ -62,7 +65,9 @@ class _Best(NamedTuple):
     residuals: Array
     terms: Terms | None
     hits: Array
-    """How many fresh candidates ended here, or for a sum, how many rounds found nothing better."""
+    """How many fresh candidates ended here."""
+    stale: Array
+    """How many rounds in a row have found nothing better."""
     rounds: Array
     settled: Array
     white: Array
@@ -92,12 +97,17 @@ def search(outline: Outline, held: Array, params: Array) -> tuple[Array, Array, 
     return whole.usable(found), origin, xp.isfinite(best.value) & worse
 
 
+def _roles(structure: Structure) -> list[int]:
+    roles = _ROLES_IN_A_SUM if len(structure.terms) > 1 else _ROLES
+    return roles + [_HOP] * len(_HOPS) * bool(breaks_of(structure))
+
+
 def _unsearched(whole: Projection, params: Array) -> _Best:
     none, blank = xp.zeros(1, np.int32), xp.zeros((len(whole.spec.structure.terms), 1))
     no, origin = none > 0, rows(params, whole.nonlinear)
-    terms = Terms(blank, blank, xp.zeros_like(params), no) if len(blank) > 1 else None
+    terms = Terms(blank, blank, blank, xp.zeros_like(params), no) if len(blank) > 1 else None
     return _Best(
-        params, origin, none + xp.inf, whole.outline.centred, terms, none, none, no, no, no
+        params, origin, none + xp.inf, whole.outline.centred, terms, none, none, none, no, no, no
     )
 
 
@@ -130,40 +140,39 @@ def _improve(
     """One round. `given` is the best fit from before the attempt."""
     count, structure = width(best), whole.spec.structure
     last = len(structure.terms) - 1
-    roles = shared(_ROLES_IN_A_SUM if last else _ROLES)
+    roles = shared(_roles(structure))
+    slots = len(roles)
     # While a sum is built, each start places its newest term. The given fit joins in at the end.
     roles = xp.where((best.rounds <= last) & (roles < _MOVE), _MOVE, roles)
     roles = xp.where(xp.isfinite(best.value), roles, _FRESH)
-    joins = (positions(_STARTS) == 0) & (best.rounds == last) & ~signed
+    joins = (positions(slots) == 0) & (best.rounds == last) & ~signed
     # Weights from the best curve would count against fresh candidates, which are unlike it.
     nears = as_columns(xp.where(roles == _FRESH, xp.nan, best.params[:, None]), count)
     if last:
         thin = thin.replace(active=_term_of(structure, structure.linear) <= best.rounds)
-    each, part, kept = repeat((whole, thin, held), _STARTS)
-    starts = _starts(repeat(best, _STARTS), each, part.near(nears), kept, as_columns(roles, count))
+    each, part, kept = repeat((whole, thin, held), slots)
+    starts = _starts(repeat(best, slots), each, part.near(nears), kept, as_columns(roles, count))
     starts = xp.where(
         as_columns(joins, count), as_columns(given[:, None] + 0 * roles, count), starts
     )
 
     box = holding(~xp.isnan(kept), kept, limits_of(part.box, part.nonlinear))
     limit = xp.where(best.rounds < last, _BUILDING_ITERATIONS, _ITERATIONS)
-    ends = starts, *_fit(each, part, box, starts, nears, repeat(limit, _STARTS))
-    starts, params, values, slack = as_candidates(ends, _STARTS, count)
+    ends = starts, *_fit(each, part, box, starts, nears, repeat(limit, slots))
+    starts, params, values, slack = as_candidates(ends, slots, count)
     slack = pick(slack, xp.argmin(values, 0))
     ties = values <= values.min(0) + slack
     winner = xp.argmax(ties, 0)
-    if last:
-        # Gains far below one variance come of crawling along a valley, not of another basin.
-        stale = values.min(0) > best.value * (1 - 0.1 / thin.outline.count) - slack
-        hits = xp.where(stale & (best.rounds > last), best.hits + 1, 0)
-    else:
-        hits = xp.where(ties[0], best.hits, 0) + (ties & (roles == _FRESH) & ~joins).sum(0)
+    hits = xp.where(ties[0], best.hits, 0) + (ties & (roles == _FRESH) & ~joins).sum(0)
+    # Gains far below one variance come of crawling along a valley, not of another basin.
+    stale = values.min(0) > best.value * (1 - 0.1 / thin.outline.count) - slack
     origin = xp.where((winner == 0) & (best.rounds > last), best.origin, pick(starts, winner, 1))
     best = best._replace(
         params=pick(params, winner, 1),
         origin=origin,
         value=pick(values, winner),
         hits=hits,
+        stale=xp.where(stale & (best.rounds > last), best.stale + 1, 0),
         rounds=best.rounds + 1,
     )
     return _judged(best, whole.near(best.params).outline, signed)
@@ -180,7 +189,9 @@ def _judged(best: _Best, outline: Outline, signed: Array) -> _Best:
         settled = xp.where(doubtful, (best.hits >= 4) & (rounds > most // 2), best.hits >= 2)
     else:
         doubtful |= terms.doubtful
-        settled = best.hits >= xp.where(signed | ~doubtful, *_PATIENCE)
+        settled = best.stale >= xp.where(signed | ~doubtful, *_PATIENCE)
+    if breaks := len(breaks_of(structure)):
+        settled, most = settled & (best.stale >= 2 * breaks), _MOST_ROUNDS
     settled = xp.where(sparse_wave(outline), rounds >= _MOST_ROUNDS, settled | (rounds >= most))
     return best._replace(
         residuals=residuals, terms=terms, settled=settled, white=~structured, doubtful=doubtful
@@ -190,7 +201,9 @@ def _judged(best: _Best, outline: Outline, signed: Array) -> _Best:
 def _starts(best: _Best, whole: Projection, thin: Projection, held: Array, roles: Array) -> Array:
     """The nonlinear parameters to fit from, with a column for each start of each dataset."""
     size, structure, base = len(held), whole.spec.structure, rows(best.params, whole.nonlinear)
-    serial = best.rounds * _STARTS + as_columns(positions(_STARTS), width(roles) // _STARTS)
+    slots = len(_roles(structure))
+    slot = as_columns(positions(slots), width(roles) // slots)
+    serial = best.rounds * slots + slot
     numbers = uniforms(serial * _DRAWS + positions(_DRAWS), size * (CHOICES + 1))
     luck, choices = numbers[:size], numbers[size:].reshape(size, CHOICES, _DRAWS, -1)
     # A variation redraws some of the parameters, and always at least one.
@@ -206,6 +219,10 @@ def _starts(best: _Best, whole: Projection, thin: Projection, held: Array, roles
     )
     candidates = stack(drawer.draw(given, dict(zip(whole.nonlinear, choices, strict=True))))
 
+    if breaks_of(structure):
+        hops = _hops(whole.outline, best, slots - 1 - slot, luck[0])
+        candidates = xp.where((roles == _HOP) & xp.isnan(held)[:, None], hops, candidates)
+
     basis, left = thin.beyond(candidates[:, 0], structure.baseline)
     squares, _ = thin.screen(candidates, structure.heights, basis, left)
     # At repeated x most draws of a frequency are aliases, which would take every place.
@@ -216,6 +233,25 @@ def _starts(best: _Best, whole: Projection, thin: Projection, held: Array, roles
     if best.terms is not None:
         chosen = xp.where((roles == _SPLIT) & splits, split, chosen)
     return xp.where(roles == _GO_ON, base, chosen)
+
+
+def _hops(outline: Outline, best: _Best, slot: Array, luck: Array) -> Array:
+    """Candidates with one breakpoint in the middle of another gap, so many points on or back."""
+    structure, curve = outline.spec.structure, outline.curve
+    breaks, band = breaks_of(structure), (slot // 2 + len(_HOPS) // 2 * best.rounds) % len(_HOPS)
+    least, most = (pick(shared(ends), band) for ends in _HOPS.T)
+    hop = (least + (luck * (most + 1 - least)).astype(np.int32)) * (1 - 2 * (slot % 2))
+    nodes = [node for site in breaks for node in (site.term, site.other)]
+    values, found = real_nodes(curve.model, curve.merged(best.params), nodes), best.params[:, None]
+    for k, site in enumerate(breaks):
+        # The values of the parameter at which the break falls on each of the points.
+        places = site.cancels * values[2 * k + 1] * xp.where(values[2 * k] * best.params[site.param] < 0, -1, 1)
+        places = xp.sort(xp.where(outline.used, places, xp.inf), axis=0)
+        gap = (places < best.params[site.param]).sum(0) + hop
+        gap = xp.clip(gap, 1, outline.count - 1).astype(np.int32)
+        moves = (positions(len(found)) == site.param) & (best.rounds // 2 % len(breaks) == k)
+        found = xp.where(moves[:, None], (pick(places, gap - 1) + pick(places, gap)) / 2, found)
+    return rows(found, structure.nonlinear)
 
 
 def _moves_of_terms(

@@ -7,8 +7,8 @@ the fits that then fail or are in doubt. Nothing here looks at any other dataset
 from typing import Any
 
 from jaxfit.arrays.backend import Array, xp
-from jaxfit.arrays.columns import as_candidates, as_columns, pick, repeat, stack, width
-from jaxfit.arrays.loops import update
+from jaxfit.arrays.columns import as_candidates, as_columns, pick, repeat, shared, spread, stack, width
+from jaxfit.arrays.loops import for_each, update
 from jaxfit.arrays.sums import any_of, sums
 from jaxfit.curves import checks, symmetry
 from jaxfit.curves.curve import Curve
@@ -16,10 +16,10 @@ from jaxfit.curves.draws import Drawer, even_choices
 from jaxfit.curves.outline import Outline
 from jaxfit.curves.projection import Projection, limits_of, rows
 from jaxfit.curves.search import search
-from jaxfit.curves.sites import sites_of
+from jaxfit.curves.sites import peaks_of, sites_of
 from jaxfit.curves.squares import Squares
 from jaxfit.curves.structure import Term
-from jaxfit.solver.local import holding
+from jaxfit.solver.local import clip, holding
 from jaxfit.solver.newton import minimize
 from jaxfit.solver.objective import Diagnosis, Strategy
 from jaxfit.solver.status import Status
@@ -29,7 +29,7 @@ _TABLE = 24, 96, 128
 # The share of the signal that a candidate may miss merely because the table is coarse.
 _COARSENESS = 0.15
 # The iterations that settle which of two candidates has the better basin.
-_TIE_BREAK = 4
+_TIE_BREAK = 8
 
 
 def with_starts_and_checks(strategy: Strategy, spec: Any) -> Strategy:
@@ -38,11 +38,11 @@ def with_starts_and_checks(strategy: Strategy, spec: Any) -> Strategy:
     if not spec.structure.nonlinear:
         return strategy
     strategy = strategy._replace(is_canonical=_is_canonical, canonicalise=_canonicalise)
+    if spec.is_least_squares and len(spec.structure.terms) > 1:
+        strategy = strategy._replace(absent=_absent, review=None if spec.search else _review)
     if spec.search is False:
         return strategy
     tests = spec.is_least_squares and spec.search is None and spec.structure.linear
-    if spec.is_least_squares and not spec.search and len(spec.structure.terms) > 1:
-        strategy = strategy._replace(review=_review)
     return strategy._replace(
         doubts=_doubts if spec.guesses else None,
         is_noise=_is_noise if tests else None,
@@ -56,66 +56,84 @@ def _guess(objective: Squares) -> Array:
     projection = Projection(outline)
     nonlinear = rows(start, projection.nonlinear)
     if objective.spec.guesses:
-        nonlinear = _best_candidates(outline, nonlinear)
+        # One table covers a few parameters well enough, whatever terms they are in.
+        apart = len(objective.spec.structure.terms) > 1 and len(nonlinear) >= len(_TABLE)
+        nonlinear = (_term_by_term if apart else _best_candidates)(outline, nonlinear)
     return xp.where(xp.isnan(start), projection.usable(projection.solve(nonlinear)), start)
 
 
 def _best_candidates(outline: Outline, given: Array) -> Array:
-    """The nonlinear parameters. Each term takes the candidate that best fits what is left."""
+    """The nonlinear parameters of the candidate that fits best, or of its rival."""
     structure, thin = outline.spec.structure, Projection(outline.thinned())
-    chosen, held, left = given, structure.baseline, outline.centred
-    for term in structure.terms:
-        candidates = _candidates(outline, term, given, chosen, left)
-        if len(candidates[0]) == 1 and len(structure.terms) == 1:
-            return stack(candidates)[:, 0]
-        first = stack([row[0] for row in candidates])
-        basis, left = thin.beyond(xp.where(xp.isnan(chosen), first, chosen), held)
-        squares, heights = thin.screen(candidates, term.heights, basis, left)
-        best = xp.argmin(squares, 0)
-        own = stack([pick(row, best) for row in candidates])
-        if len(structure.terms) == 1:
-            # A peak near an end is much like a wide dip near the other, in another basin.
-            others = xp.where(heights * pick(heights, best) < 0, squares, xp.inf)
-            rival = stack([pick(row, xp.argmin(others, 0)) for row in candidates])
-            least = squares.min(0)
-            close = others.min(0) - least < _COARSENESS * (sums([left**2])[0] - least)
-            return update(close, _better_basin, own, rival, thin, given)
-        mine = xp.asarray([[param in term.params] for param in structure.nonlinear])
-        chosen, held = xp.where(mine, own, chosen), held + term.heights
-        left = Projection(outline).beyond(xp.where(xp.isnan(chosen), first, chosen), held)[1]
-    return chosen
+    whole = Term(structure.heights, structure.nonlinear)
+    candidates = _candidates(outline, whole, given, outline.centred)
+    if len(candidates[0]) == 1:
+        return _chosen(candidates, xp.zeros((1, 1)))
+    basis, left = thin.beyond(stack([row[0] for row in candidates]), structure.baseline)
+    squares, heights = thin.screen(candidates, whole.heights, basis, left)
+    if len(structure.terms) > 1 or checks.lone_builtin(outline.spec):
+        return _chosen(candidates, squares)
+    # A peak near an end is much like a wide dip near the other, which is in another basin.
+    rivals = xp.where(heights * pick(heights, xp.argmin(squares, 0)) < 0, squares, xp.inf)
+    least = squares.min(0)
+    close = rivals.min(0) - least < _COARSENESS * (sums([left**2])[0] - least)
+    best, rival = _chosen(candidates, squares), _chosen(candidates, rivals)
+    return update(close, _better_basin, best, rival, thin, given)
 
 
-def _candidates(outline: Outline, term: Term, given: Array, chosen: Array, left: Array) -> list:
-    """For each nonlinear parameter its values, `(candidates, datasets)`, in a term's candidates."""
-    spec, structure, box = outline.spec, outline.spec.structure, outline.curve.data.box
-    builtin = checks.lone_builtin(spec)
+def _term_by_term(outline: Outline, given: Array) -> Array:
+    """Those of a sum by backfitting: each term takes the candidate that fits what the rest leave."""
+    structure, thin = outline.spec.structure, Projection(outline.thinned())
+    basis, left = thin.beyond(xp.where(xp.isnan(given), 1, given), structure.baseline)
+    # Peaks mostly point one way, and a wide dip between two would otherwise take their place.
+    sign = xp.where(sums([left**3])[0] < SK * sums([left**2])[0] ** 1.5 / outline.count**0.5, -1, 1)
+
+    def sweep(turn: Any, state: tuple[Array, Array, list]) -> tuple[Array, Array, list]:
+        chosen, left, curves = state[0], state[1], list(state[2])
+        for k, term in enumerate(structure.terms):
+            left, own = left + curves[k], shared([p in term.params for p in structure.nonlinear])
+            candidates = _candidates(thin.outline, term, xp.where(own, given, chosen), left)
+            squares, heights = thin.screen(candidates, term.heights, basis, left)
+            if term.heights[0] in peaks_of(structure) and len(peaks_of(structure)) > 1:
+                squares = squares + (heights * sign < 0) * PEN * (sums([left**2])[0] - squares)
+            chosen = xp.where(own, _chosen(candidates, squares), chosen)
+            rest = thin.without(xp.where(xp.isnan(chosen), 1, chosen), term.heights, basis, left)[1]
+            left, curves[k] = rest, left - rest
+        return chosen, left, curves
+
+    state = spread((given, left, [0 * left] * len(structure.terms)), width(given, left))
+    return for_each(_SWEEPS, sweep, state)[0]
+
+SK, PEN, _SWEEPS = -0.0, 0.75, 2
+
+def _candidates(outline: Outline, term: Term, given: Array, left: Array) -> list[Array]:
+    """Each nonlinear parameter in the candidates for a term, as `(candidates, datasets)`.
+
+    A built-in model has its own few, and any other a table of draws. `given` values are kept.
+    """
+    spec, structure = outline.spec, outline.spec.structure
     # Only what a term depends on is taken from the datasets, so that they share the rest.
-    needed = set().union(*(structure.shapes[h] for h in term.heights), structure.offset or ())
-    known = [
-        row[None]
-        if param in needed and (spec.started or param not in term.params)
-        else xp.full((1, 1), xp.nan)
-        for param, row in zip(structure.nonlinear, chosen, strict=True)
-    ]
-    if builtin and builtin.guess and len(structure.terms) == 1:
+    taken = set().union(*(structure.shapes[h] for h in term.heights), structure.offset or ())
+    taken -= set() if spec.started else set(term.params)
+    pairs = zip(structure.nonlinear, given, strict=True)
+    known = [row[None] if param in taken else xp.full((1, 1), xp.nan) for param, row in pairs]
+    if (builtin := checks.lone_builtin(spec)) and builtin.guess:
         names = {place: name for name, place in spec.builtins[0].places}
-        guesses = builtin.guess(outline)
-        found = stack(
-            [stack([g[names[spec.layout.free[p]]] for g in guesses]) for p in structure.nonlinear]
-        )
-        found = xp.where(xp.isnan(stack(known)), found, stack(known))
-        limits = limits_of(box, structure.nonlinear)
-        return list(
-            found
-            if limits is None
-            else xp.clip(found, limits.lower[:, None], limits.upper[:, None])
-        )
+        guesses, box, found = builtin.guess(outline), outline.curve.data.box, []
+        for param, row in zip(structure.nonlinear, known, strict=True):
+            values = stack([guess[names[spec.layout.free[param]]] for guess in guesses])
+            found.append(clip(xp.where(xp.isnan(row), values, row), limits_of(box, [param])))
+        return found
     order = [site.param for site in sites_of(structure) if site.param in term.params]
     many = _TABLE[min(len(order), len(_TABLE)) - 1]
     choices = dict(zip(order, even_choices(many, len(order)), strict=True))
-    drawn = Drawer(outline, left, False).draw(known, choices)
+    drawn = Drawer(outline, left, focused=False).draw(known, choices)
     return [xp.broadcast_to(row, (many, row.shape[-1])) for row in drawn]
+
+
+def _chosen(candidates: list[Array], squares: Array) -> Array:
+    best = xp.argmin(squares, 0)
+    return stack([pick(row, best) for row in candidates])
 
 
 def _better_basin(one: Array, other: Array, projection: Projection, given: Array) -> Array:
@@ -140,6 +158,11 @@ def _review(objective: Squares, diagnosis: Diagnosis, _: Array | None) -> Diagno
     asked = (diagnosis.status == Status.UNIDENTIFIED) & ~_lacks_start(objective)
     final = update(asked, lacks_a_term, xp.zeros_like(asked), objective.curve, diagnosis.params)
     return diagnosis._replace(final=final | diagnosis.final)
+
+
+def _absent(objective: Squares, params: Array, searched: Array) -> Array:
+    awaits_search = (_lacks_start(objective) | bool(objective.spec.search)) & ~searched
+    return checks.of_absent_terms(Outline(objective.curve), params) & ~awaits_search
 
 
 def _lacks_start(objective: Squares) -> Array:

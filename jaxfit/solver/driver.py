@@ -45,6 +45,8 @@ def solve(strategy: Strategy, batch: Scheduler) -> None:
             batch.run(stages.test_null_model, lambda state: _may_be_noise(strategy, state))
 
     def careful_round() -> None:
+        if strategy.absent:
+            batch.run(stages.hold_absent_terms, _due(Descent.CAREFUL))
         batch.run(stages.descend_carefully, _due(Descent.CAREFUL))
 
     def attempt() -> None:

@@ -158,6 +158,8 @@ class Strategy(NamedTuple):
     is_noise: Callable[[Any, Array, Array, Array], Array] | None = None
     """The null-model test, given parameters, whether they are ok or still on their way, and
     whether there has been a search."""
+    absent: Callable[[Any, Array, Array], Array] | None = None
+    """Marks the parameters of terms that the data lack, given whether a search has been made."""
     search: Callable[[Any, Array, Array, Array], tuple[Array, Array, Array]] | None = None
     """Given parameters, whether to hold the caller's starts, and whether the fit has failed: a new
     start, where the way to it began, and whether to descend from it."""

@@ -8,7 +8,7 @@ from jaxfit.arrays.loops import update
 from jaxfit.arrays.sums import all_of, any_of
 from jaxfit.solver.bundle import settle_at_corner
 from jaxfit.solver.diagnosis import certify, diagnose
-from jaxfit.solver.local import clip, within
+from jaxfit.solver.local import clip, holding, within
 from jaxfit.solver.newton import FIRST_DAMPING, minimize, tolerance
 from jaxfit.solver.objective import Diagnosis, Objective, Strategy, summarise
 from jaxfit.solver.penalty import unpenalised
@@ -121,6 +121,20 @@ def test_null_model(objective: Objective, strategy: Strategy, state: State) -> t
     noise = strategy.is_noise(unpenalised(objective), state.params, sound, searched)
     ended = state._replace(status=Status.UNIDENTIFIED, descent=Descent.NONE, final=True)
     return choose(noise, ended, state)._replace(tested=True, noise=noise), {}
+
+
+def hold_absent_terms(
+    objective: Objective, strategy: Strategy, state: State
+) -> tuple[State, Report]:
+    """Finish a fit without the terms that follow only noise, so the others keep their errors."""
+    assert strategy.absent is not None
+    absent = strategy.absent(unpenalised(objective), state.params, state.searched == Searched.FULLY)
+    box, limit = holding(absent, state.params, objective.box), xp.where(any_of(absent), ROUND, 0)
+    found = certify(objective.replace(box=box), minimize(objective, state.params, box, limit))
+    ends = found.status <= Status.UNIDENTIFIED
+    found = found._replace(status=xp.where(ends, Status.UNIDENTIFIED, found.status), final=ends)
+    after, report = _conclude(objective, strategy, state, found, None)
+    return choose(ends, after, state._replace(params=found.params)), report
 
 
 def search(objective: Objective, strategy: Strategy, state: State) -> tuple[State, Report]:
