@@ -15,6 +15,7 @@ from jaxfit.curves.outline import Outline, real_nodes, shifted
 from jaxfit.curves.projection import Projection, project_out, rows
 from jaxfit.curves.sites import peaks_of, switches_of
 from jaxfit.curves.structure import MOVES_VALUES, SUMS
+from jaxfit.solver.local import is_exact
 
 # Standard deviations of the correlation between neighbours, which white noise exceeds three times
 # in a thousand. A false alarm costs a search, which is as much as a hundred fits.
@@ -79,11 +80,6 @@ def is_white(series: Array, count: Array, fitted: int = 0, waves: bool = False) 
     return all_of((scores < _ALARM) & (scores + fitted / root > -(1.2 if waves else 2) * _ALARM))
 
 
-def is_exact(outline: Outline, squares: Array) -> Array:
-    """Whether residuals are within a hundred roundings of the largest value."""
-    return squares <= 1e4 * outline.rounding
-
-
 class Pattern(NamedTuple):
     """What the residuals of a fit look like."""
 
@@ -105,7 +101,7 @@ def residual_pattern(outline: Outline, residuals: Array) -> Pattern:
     )
     variation = second - first**2 / weight
     white = is_white(outline.sort(residuals), outline.count, size, waves)
-    structured = ~is_exact(outline, squares) & (~white | (spare < _FEW_POINTS))
+    structured = ~is_exact(squares, outline.rounding) & (~white | (spare < _FEW_POINTS))
     weak = (variation - squares) * spare < (_CLEAR_WAVE if waves else _CLEAR_SIGNAL) * squares
     return Pattern(structured, weak, squares / variation)
 
@@ -281,7 +277,7 @@ def is_noise(outline: Outline, params: Array, sound: Array, searched: Array) -> 
     slight = (spare > 0) & (gain > -0.1) & (gain < xp.where(simple, _SIGNAL_OF_ONE, _SIGNAL))
     # Only a search can rule out a signal that would not show in the residuals.
     would_show = count >= max(_FEWEST_POINTS, _POINTS_PER_PARAMETER * nonlinear)
-    slight &= (searched | (would_show & _shows_along_x(spec))) & ~is_exact(outline, before)
+    slight &= (searched | (would_show & _shows_along_x(spec))) & ~is_exact(before, outline.rounding)
     left = outline.sort(left)
     return slight & is_white(left, count) & _is_level(outline, left)
 

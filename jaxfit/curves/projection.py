@@ -113,16 +113,20 @@ class Projection(Batched):
 
     def beyond(self, nonlinear: Array, held: Sequence[int]) -> tuple[list[Array], Array]:
         """An orthonormal basis of some linear parameters' columns, and what they leave of y."""
-        outline, params = self.outline, self.merge(None, nonlinear)
-        target, basis = outline.y, []
+        target = self.outline.y
         if self.spec.structure.offset == frozenset():
-            offset = outline.curve.values(params)
+            offset = self.outline.curve.values(self.merge(None, nonlinear))
             target = target - xp.where(xp.isfinite(offset), offset, 0)
-        target = outline.weigh(target)
-        for column in self._slopes(outline.curve.model, params, held):
-            target, unit = project_out(target, outline.weigh(column), basis)
-            basis.append(unit)
-        return basis, barrier(target)
+        return self.without(nonlinear, held, [], self.outline.weigh(target))
+
+    def without(
+        self, nonlinear: Array, held: Sequence[int], basis: list[Array], left: Array
+    ) -> tuple[list[Array], Array]:
+        """A basis and what it leaves, once the columns of some linear parameters have joined it."""
+        for column in self._slopes(self.outline.curve.model, self.merge(None, nonlinear), held):
+            left, unit = project_out(left, self.outline.weigh(column), basis)
+            basis = [*basis, unit]
+        return basis, barrier(left)
 
     def screen(
         self, candidates: Sequence[Array], heights: Sequence[int], basis: list[Array], left: Array

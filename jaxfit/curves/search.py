@@ -34,7 +34,7 @@ from jaxfit.curves.outline import Outline, real_nodes
 from jaxfit.curves.projection import Projection, limits_of, rows
 from jaxfit.curves.sites import breaks_of, leading_pair, peaks_of
 from jaxfit.curves.structure import Structure
-from jaxfit.solver.local import Box, holding
+from jaxfit.solver.local import Box, holding, is_exact
 from jaxfit.solver.newton import minimize, resolution
 
 # What each start of a round does with the best fit so far: it goes on from there, draws every
@@ -92,8 +92,8 @@ def search(outline: Outline, held: Array, params: Array) -> tuple[Array, Array, 
     whole = whole.near(best.params)
     found, origin = (whole.solve(a) for a in (rows(best.params, whole.nonlinear), best.origin))
     before, after = whole.misfit(params), whole.misfit(found)
-    margin = 1e-6 * before / outline.count + 1e3 * outline.rounding
-    worse = ~(before <= after + margin) | is_spurious(outline, params)
+    gain = before - after - 1e-6 * before / outline.count
+    worse = ~is_exact(gain, outline.rounding) | is_spurious(outline, params)
     return whole.usable(found), origin, xp.isfinite(best.value) & worse
 
 
@@ -245,7 +245,11 @@ def _hops(outline: Outline, best: _Best, slot: Array, luck: Array) -> Array:
     values, found = real_nodes(curve.model, curve.merged(best.params), nodes), best.params[:, None]
     for k, site in enumerate(breaks):
         # The values of the parameter at which the break falls on each of the points.
-        places = site.cancels * values[2 * k + 1] * xp.where(values[2 * k] * best.params[site.param] < 0, -1, 1)
+        places = (
+            site.cancels
+            * values[2 * k + 1]
+            * xp.where(values[2 * k] * best.params[site.param] < 0, -1, 1)
+        )
         places = xp.sort(xp.where(outline.used, places, xp.inf), axis=0)
         gap = (places < best.params[site.param]).sum(0) + hop
         gap = xp.clip(gap, 1, outline.count - 1).astype(np.int32)

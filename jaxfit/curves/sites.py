@@ -19,8 +19,9 @@ _FUNCTIONS = {
     *("exp", "exp2", "expm1", "log", "log1p", "logistic", "tanh", "sinh", "cosh", "tan", "erf"),
     *("erfc", "atan", "asinh", "asin", "acos", "atanh", "lgamma", "custom_jvp_call", "pow"),
 }
-_FEATURES = _COMPARISONS | {
-    *("abs", "square", "sign", "exp", "logistic", "tanh", "cosh", "erf", "erfc", "atan"),
+_SWITCHES = _COMPARISONS | {"abs", "sign"}
+_FEATURES = _SWITCHES | {
+    *("square", "exp", "logistic", "tanh", "cosh", "erf", "erfc", "atan"),
     "custom_jvp_call",
 }
 
@@ -95,6 +96,27 @@ def peaks_of(structure: Structure) -> tuple[int, ...]:
     """The heights of the terms that have one, and a feature such as a peak or a step."""
     located = (t for t in structure.terms if not features_of(structure).isdisjoint(t.params))
     return tuple(term.heights[0] for term in located if len(term.heights) == 1)
+
+
+@lru_cache(maxsize=128)
+def switches_of(structure: Structure) -> tuple[tuple[int, ...], ...]:
+    """Where the formula may change along x: pairs of nodes that cross, or one that changes sign."""
+    moving = (
+        n for i, n in enumerate(structure.nodes) if structure.varies(i) and structure.free_in(i)
+    )
+    return tuple(dict.fromkeys(node.args for node in moving if node.op in _SWITCHES))
+
+
+@lru_cache(maxsize=128)
+def breaks_of(structure: Structure) -> tuple[Site, ...]:
+    """The sites of the locations at which the formula changes."""
+    sides = {node for switch in switches_of(structure) for node in switch}
+
+    def is_break(site: Site) -> bool:
+        sums = {c for c in structure.consumers[site.term] if structure.nodes[c].op in SUMS}
+        return site.param in locations_of(structure) and bool(sides & {site.term, *sums})
+
+    return tuple(filter(is_break, sites_of(structure)))
 
 
 def sharpness(structure: Structure, site: Site) -> int:

@@ -7,8 +7,16 @@ the fits that then fail or are in doubt. Nothing here looks at any other dataset
 from typing import Any
 
 from jaxfit.arrays.backend import Array, xp
-from jaxfit.arrays.columns import as_candidates, as_columns, pick, repeat, shared, spread, stack, width
-from jaxfit.arrays.loops import for_each, update
+from jaxfit.arrays.columns import (
+    as_candidates,
+    as_columns,
+    pick,
+    repeat,
+    shared,
+    stack,
+    width,
+)
+from jaxfit.arrays.loops import update
 from jaxfit.arrays.sums import any_of, sums
 from jaxfit.curves import checks, symmetry
 from jaxfit.curves.curve import Curve
@@ -28,6 +36,8 @@ from jaxfit.solver.status import Status
 _TABLE = 24, 96, 128
 # The share of the signal that a candidate may miss merely because the table is coarse.
 _COARSENESS = 0.15
+# The skewness of y below which the peaks of a sum are taken to be dips.
+_SKEW_OF_DIPS = -0.3
 # The iterations that settle which of two candidates has the better basin.
 _TIE_BREAK = 8
 
@@ -82,29 +92,23 @@ def _best_candidates(outline: Outline, given: Array) -> Array:
 
 
 def _term_by_term(outline: Outline, given: Array) -> Array:
-    """Those of a sum by backfitting: each term takes the candidate that fits what the rest leave."""
+    """Those of a sum by matching pursuit: each term takes the best candidate for what is left."""
     structure, thin = outline.spec.structure, Projection(outline.thinned())
     basis, left = thin.beyond(xp.where(xp.isnan(given), 1, given), structure.baseline)
     # Peaks mostly point one way, and a wide dip between two would otherwise take their place.
-    sign = xp.where(sums([left**3])[0] < SK * sums([left**2])[0] ** 1.5 / outline.count**0.5, -1, 1)
+    second, third = sums([left**2, left**3])
+    sign = xp.where(third * xp.sqrt(thin.outline.count) < _SKEW_OF_DIPS * second**1.5, -1, 1)
+    chosen = given
+    for term in structure.terms:
+        candidates = _candidates(thin.outline, term, chosen, left)
+        squares, heights = thin.screen(candidates, term.heights, basis, left)
+        if term.heights[0] in peaks_of(structure) and len(peaks_of(structure)) > 1:
+            squares = xp.where(heights * sign < 0, squares + sums([left**2])[0], squares)
+        own = shared([param in term.params for param in structure.nonlinear])
+        chosen = xp.where(own, _chosen(candidates, squares), chosen)
+        left = thin.without(xp.where(xp.isnan(chosen), 1, chosen), term.heights, basis, left)[1]
+    return chosen
 
-    def sweep(turn: Any, state: tuple[Array, Array, list]) -> tuple[Array, Array, list]:
-        chosen, left, curves = state[0], state[1], list(state[2])
-        for k, term in enumerate(structure.terms):
-            left, own = left + curves[k], shared([p in term.params for p in structure.nonlinear])
-            candidates = _candidates(thin.outline, term, xp.where(own, given, chosen), left)
-            squares, heights = thin.screen(candidates, term.heights, basis, left)
-            if term.heights[0] in peaks_of(structure) and len(peaks_of(structure)) > 1:
-                squares = squares + (heights * sign < 0) * PEN * (sums([left**2])[0] - squares)
-            chosen = xp.where(own, _chosen(candidates, squares), chosen)
-            rest = thin.without(xp.where(xp.isnan(chosen), 1, chosen), term.heights, basis, left)[1]
-            left, curves[k] = rest, left - rest
-        return chosen, left, curves
-
-    state = spread((given, left, [0 * left] * len(structure.terms)), width(given, left))
-    return for_each(_SWEEPS, sweep, state)[0]
-
-SK, PEN, _SWEEPS = -0.0, 0.75, 2
 
 def _candidates(outline: Outline, term: Term, given: Array, left: Array) -> list[Array]:
     """Each nonlinear parameter in the candidates for a term, as `(candidates, datasets)`.

@@ -30,7 +30,7 @@ from jaxfit.curves.outline import Outline, real_nodes
 from jaxfit.curves.projection import Projection, rows
 from jaxfit.curves.sites import Kind, leading_pair, locations_of, sites_of
 from jaxfit.curves.structure import Phase
-from jaxfit.solver.local import within
+from jaxfit.solver.local import is_exact, within
 
 # A shift of a phase so large that the rounding of the rest of the angle does not show beside it.
 _FAR = 2.0**50
@@ -69,7 +69,7 @@ def _if_same(
     params: Array, moved: Array, projection: Projection, allowed: Array, may_leave: Array
 ) -> Array:
     outline, moved = projection.outline, projection.solve(rows(moved, projection.nonlinear))
-    same = sums([outline.residuals(moved) ** 2])[0] <= allowed + 1e4 * outline.rounding
+    same = is_exact(sums([outline.residuals(moved) ** 2])[0] - allowed, outline.rounding)
     return xp.where(same & (may_leave | within(moved, outline.curve.data.box)), moved, params)
 
 

@@ -150,11 +150,23 @@ def _counterpart(name: str, *modules: Any) -> Any:
     raise UnsupportedError(f"JAX has no counterpart of {name}")
 
 
+def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any) -> Any:
+    """NumPy's `piecewise` as selections, which keep a model pointwise and show its breakpoints."""
+    x, listed = jnp.asarray(x), isinstance(condlist, list | tuple)
+    conditions = condlist if listed or jnp.ndim(condlist) > x.ndim else [condlist]
+    if len(funclist) - len(conditions) not in (0, 1):
+        raise ValueError("piecewise takes a function for each condition, and may take one more")
+    pieces = [call_bridged(f, x, *args) if callable(f) else f for f in funclist]
+    result = pieces[-1] if len(pieces) > len(conditions) else 0.0
+    for condition, piece in zip(conditions, pieces, strict=False):
+        result = jnp.where(condition, piece, result)
+    return result
+
+
 def _apply(function: Callable, *args: Any, **keywords: Any) -> Any:
     args, keywords = unwrap((args, keywords))
     if function is jnp.piecewise:
-        pieces = [partial(call_bridged, piece) if callable(piece) else piece for piece in args[2]]
-        args = args[0], args[1], pieces
+        function = _piecewise
     elif function is jnp.polyval:
         args = tuple(map(jnp.asarray, args))
     elif getattr(function, "__name__", "") not in _TAKE_LISTS:
