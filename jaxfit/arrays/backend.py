@@ -28,7 +28,7 @@ xp: Any = _Namespace()
 """`jax.numpy`, or in a thread that is `using_numpy`, `numpy`."""
 
 # Part of the key of JAX's own caches, which would otherwise mix up the two kinds of trace.
-_TRACING_FOR_NUMPY = jax.make_user_context(default_value=False)
+_PLAINLY = jax.make_user_context(default_value=False)
 CALLER_COMPILES = jax.make_user_context(default_value=False)
 """Whether the code being traced will be compiled with the caller's options, not the runner's."""
 _FINFO = {False: np.finfo(np.float32), True: np.finfo(np.float64)}
@@ -54,9 +54,12 @@ def using_numpy() -> Iterator[None]:
 
 
 @contextmanager
-def using_jax(*, for_numpy: bool = False) -> Iterator[None]:
-    """Trace array code, for XLA to compile or for NumPy to interpret."""
-    with _using(jnp), _TRACING_FOR_NUMPY(for_numpy):
+def using_jax(*, plainly: bool = False) -> Iterator[None]:
+    """Trace array code. `plainly` leaves out what only speeds up XLA's code on a CPU.
+
+    That is for NumPy to interpret, or for code that is too rarely run to repay its compilation.
+    """
+    with _using(jnp), _PLAINLY(plainly):
         yield
 
 
@@ -67,7 +70,7 @@ def on_host() -> bool:
 
 def for_xla_cpu() -> bool:
     """Whether code is being traced for XLA on a CPU. What suits that slows everything else."""
-    if on_host() or _TRACING_FOR_NUMPY.value:
+    if on_host() or _PLAINLY.value:
         return False
     chosen = jax.default_device.value or jax.default_backend()
     return getattr(chosen, "platform", chosen) == "cpu"

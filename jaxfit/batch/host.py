@@ -90,7 +90,7 @@ def _interpreted(
 ) -> tuple[Interpreter | None, Any]:
     """The operations of a JAX function of one dataset, and the structure of its results."""
     arguments = structure.unflatten(jax.ShapeDtypeStruct(*pair) for pair in types)
-    with using_jax(for_numpy=True), tracing_without_mesh():
+    with using_jax(plainly=True), tracing_without_mesh():
         # A new wrapper, because JAX would reuse its trace of the function itself.
         closed, results = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*arguments)
     graph = Graph(closed, 0)

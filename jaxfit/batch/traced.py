@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxfit.arrays.backend import using_jax
 from jaxfit.arrays.changes import is_real, moving
 from jaxfit.batch.job import Advance, Job, Purpose, Spec, first_states, weight_of, without_root
 from jaxfit.batch.packing import Packed
@@ -121,10 +122,12 @@ class _Scheduler:
         state, report = self._tile(stage)(solved[0], jnp.zeros(1, int))
         return state, report if report.arrays else solved[1]
 
+    def _is_rare(self, stage: Stage) -> bool:
+        return stage not in (first_stage(self.batch.spec.strategy), stages.optimise)
+
     def _size(self, stage: Stage) -> int:
         """The rare stages have tiles of one size, as XLA compiles equal loops only once."""
-        common = stage in (first_stage(self.batch.spec.strategy), stages.optimise)
-        weight = weight_of(stage if common else stages.explain_failure)
+        weight = weight_of(stages.explain_failure if self._is_rare(stage) else stage)
         return self.batch.stacking.tile(self.batch.row_bytes * weight)
 
     def _tile(self, stage: Stage) -> Callable[[Packed, Array], _Packs]:
@@ -133,7 +136,8 @@ class _Scheduler:
         def run(state: Packed, rows: Array) -> _Packs:
             step = Advance(stage, self.batch.spec, keeps_root=True)
             arrays = [*self.arrays, *jax.tree.leaves(state)]
-            return self.batch.stacking.followed_by(state).apply(step, arrays, rows)
+            with using_jax(plainly=self._is_rare(stage)):
+                return self.batch.stacking.followed_by(state).apply(step, arrays, rows)
 
         run.__name__ = stage.__name__
         return self._tiles.setdefault(stage, jax.jit(run))

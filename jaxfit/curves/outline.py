@@ -1,13 +1,14 @@
 """Datasets prepared for finding start values: in order of x, without spikes, as least squares."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from jaxfit.arrays.backend import Array, epsilon, on_host, xp
 from jaxfit.arrays.columns import Batched, as_float, join, pick, positions, shared, spread, width
 from jaxfit.arrays.linalg import diagonal, reciprocal
-from jaxfit.arrays.loops import branch
+from jaxfit.arrays.loops import branch, for_each
 from jaxfit.arrays.sums import maxima, sums
 from jaxfit.curves.curve import Curve, Params
 
@@ -152,11 +153,15 @@ def shifted(vector: Array, offset: int) -> Array:
 
 def first_above(cumulative: Array, targets: Array) -> Array:
     """Where an ascending vector first exceeds each target, or else its last place, by bisection."""
-    last, found = len(cumulative) - 1, xp.zeros(targets.shape, np.int32)
-    for power in reversed(range(max(last.bit_length(), 1))):
-        further = xp.minimum(found + (1 << power), last)
-        found = xp.where(pick(cumulative, xp.maximum(further - 1, 0)) <= targets, further, found)
-    return found
+    last = len(cumulative) - 1
+    turns = max(last.bit_length(), 1)
+
+    def halve(turn: Any, found: Array) -> Array:
+        further = xp.minimum(found + (1 << (turns - 1 - turn)), last)
+        return xp.where(pick(cumulative, xp.maximum(further - 1, 0)) <= targets, further, found)
+
+    first = spread(xp.zeros(targets.shape, np.int32), width(cumulative, targets))
+    return for_each(turns, halve, first)
 
 
 def real_nodes(model: Array, params: Sequence[Array], wanted: Sequence[int]) -> list[Array]:

@@ -42,5 +42,5 @@ class _Component:
 
 @lru_cache(maxsize=256)
 def _traced(function: Function, inputs: int, variables: int, double: bool, tuned: bool) -> Traced:
-    with using_jax(for_numpy=not tuned):
+    with using_jax(plainly=not tuned):
         return trace(lambda *args: function(args[:inputs], args[inputs:]), inputs, variables, None)

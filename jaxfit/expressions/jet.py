@@ -175,7 +175,7 @@ class _ScalarGraph:
             return {node: value for node, value in found if not isinstance(value, list | tuple)}
 
         types = [((), jnp.result_type(float))] * scalars + list(const_types)
-        with using_jax(for_numpy=not tuned), tracing_without_mesh():
+        with using_jax(plainly=not tuned), tracing_without_mesh():
             trace = jax.make_jaxpr(run, return_shape=True)
             closed, results = trace(*(jax.ShapeDtypeStruct(*pair) for pair in types))
         self._graph, self._lock = Differentiable(closed, program.inputs), threading.Lock()
@@ -210,7 +210,7 @@ class _ScalarGraph:
 
     def _places(self, wanted: tuple[tuple[int, Order], ...]) -> tuple[int, ...]:
         """The nodes that are some derivatives of some of the program's."""
-        with self._lock, using_jax(for_numpy=not self._tuned), tracing_without_mesh():
+        with self._lock, using_jax(plainly=not self._tuned), tracing_without_mesh():
             return tuple(
                 self._graph.derivative(self._nodes[node], [self._inputs + i for i in order])
                 for node, order in wanted

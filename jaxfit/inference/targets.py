@@ -141,7 +141,7 @@ def _trace_target(function: Callable, names: tuple, size: int, consts: bytes, dt
     def flat(*args: Array) -> Array:
         return function(args[len(names) :], dict(zip(names, args, strict=False)), loads(consts))
 
-    with precision(dtype), using_jax(for_numpy=True):
+    with precision(dtype), using_jax(plainly=True):
         return trace(flat, len(names), size, None)
 
 
