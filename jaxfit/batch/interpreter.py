@@ -104,8 +104,14 @@ def _while(test: Interpreter, body: Interpreter, tested: int, used: int, *args: 
     state = list(args[tested + used :])
     while (running := test(*args[:tested], *state)[0]).any():
         after = body(*args[tested : tested + used], *state)
-        state = after if running.all() else list(map(partial(np.where, running), after, state))
+        state = after if running.all() else list(map(partial(_advanced, running), after, state))
     return state
+
+
+def _advanced(running: np.ndarray, after: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """Under `vmap` a loop's test has axes of its own, which are the first of each value."""
+    inner = tuple(range(running.ndim - 2, after.ndim - 2))
+    return np.where(np.expand_dims(running, inner), after, before)
 
 
 def _scan(body: Interpreter, order: range, carried: int, scanned: int, *args: Any) -> list:
