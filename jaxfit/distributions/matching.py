@@ -14,9 +14,9 @@ from jaxfit.arrays.columns import Batched, as_float, positions, shared, spread, 
 from jaxfit.arrays.linalg import apply, diag, diagonal, identity, outer_square
 from jaxfit.arrays.loops import for_each, iterate
 from jaxfit.arrays.sums import all_of, any_of, sums, total
-from jaxfit.distributions.coordinates import Linking
+from jaxfit.distributions.family import Family
 from jaxfit.distributions.invariants import constant_moments
-from jaxfit.distributions.jets import vector_jet
+from jaxfit.distributions.jets import Function, vector_jet
 from jaxfit.distributions.likelihood import SampleLikelihood
 from jaxfit.distributions.ordered import ordered
 from jaxfit.distributions.properties import lmoments, moments
@@ -24,7 +24,7 @@ from jaxfit.distributions.sample import Sample
 from jaxfit.distributions.search import guess
 from jaxfit.expressions.jet import orders
 from jaxfit.inputs.dataset import Dataset
-from jaxfit.solver.local import Box, Level, Quadratic, clip, holding
+from jaxfit.solver.local import Box, Level, Quadratic, clip, holding, is_exact
 from jaxfit.solver.newton import minimize
 from jaxfit.solver.objective import Diagnosis, Objective
 from jaxfit.solver.status import Status
@@ -86,16 +86,17 @@ def _matched(spec: "SampleSpec") -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class _FamilyMoments:
-    natives: Linking
+    family: Family
+    natives: Function
     linear: bool
     matched: tuple[int, ...]
 
     def __call__(self, inputs: Sequence[Array], variables: Sequence[Array]) -> list[Array]:
-        family, natives = self.natives.structure.family, self.natives(inputs, variables)
+        family, natives = self.family.log10_of or self.family, self.natives(inputs, variables)
         if self.linear:
-            found = lmoments(family.log10_of or family, natives, self.matched[-1] + 1)
+            found = lmoments(family, natives, self.matched[-1] + 1)
         else:
-            mean, variance, *ratios = moments(family.log10_of or family, *natives)
+            mean, variance, *ratios = moments(family, *natives)
             found = mean, jnp.sqrt(variance), *ratios
         return [found[k] for k in self.matched]
 
@@ -118,7 +119,8 @@ class _Equations(Batched):
         self.units = stop_gradient(stack([unit if k < 2 else xp.ones_like(unit) for k in matched]))
         self.target = stack([wanted[k] for k in matched])
         self.rounding = total(xp.square(30 * epsilon() * (1 + abs(self.target) / self.units)))
-        function, size = _FamilyMoments(spec.coordinates, linear, matched), len(matched)
+        size = len(matched)
+        function = _FamilyMoments(objective.family, spec.coordinates, linear, matched)
         self.jet = vector_jet(function, size, objective.coordinates.inputs, size, objective.safely)
 
     def misses(self, params: Array) -> Array:
@@ -166,7 +168,7 @@ class Matching(SampleLikelihood):
             tied = total(equations.misses(limit) ** 2) <= eps**1.5 + level.rounding
             params, held = xp.where(tied, limit, params), held | (tied & (limit != params))
         status = xp.where(any_of(held), Status.AT_BOUND, Status.OK)
-        status = xp.where(level.value <= eps + 1e4 * level.rounding, status, Status.NO_OPTIMUM)
+        status = xp.where(is_exact(level.value - eps, level.rounding), status, Status.NO_OPTIMUM)
         none = xp.zeros_like(held)
         return Diagnosis(params, level, status, diag(as_float(~held)), none, none)
 

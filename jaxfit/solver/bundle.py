@@ -22,7 +22,7 @@ from jaxfit.arrays.linalg import (
     reciprocal,
     transpose,
 )
-from jaxfit.arrays.loops import iterate
+from jaxfit.arrays.loops import iterate, update
 from jaxfit.arrays.sums import all_of, any_of, product, total
 from jaxfit.solver.diagnosis import allowed_gain, diagnose, follows_curvature
 from jaxfit.solver.local import Box, Factored, pinned
@@ -145,12 +145,25 @@ def _carried(state: _State) -> tuple[Array, Array]:
 
 
 def _aggregated(state: _State, objective: Objective) -> _State:
-    """With the weights of the cuts that give the best step."""
-    local, params, box = state.local, state.params, objective.box
+    """With the weights of the cuts that give the best step within the bounds."""
+    params, box = state.params, objective.box
+    if box is None:
+        return _weighted(state, xp.zeros_like(params, bool))[0]
+    held = _held(params, state.aggregate, box)
+    state, step = _weighted(state, held)
+    gain = xp.where(any_of(held & ~_held(params, state.aggregate, box)), xp.inf, state.gain)
+    # Correlation can send a parameter through the bound that its own gradient points away from.
+    blocked = pinned(params, step, box)
+    state = update(any_of(blocked), lambda *args: _weighted(*args)[0], state, held | blocked)
+    return state._replace(gain=gain)
+
+
+def _weighted(state: _State, held: Array) -> tuple[_State, Array]:
+    """With the weights that give the best step in the parameters that are not held; and that."""
+    local, size = state.local, len(held)
     gradients, errors = _carried(state)
-    held = xp.zeros_like(params, bool) if box is None else _held(params, state.aggregate, box)
-    basis, upper = orthogonalize(local.columns * ~held[:, None], len(params))
-    root = back_substitute(upper, identity(len(params))) * reciprocal(local.norms)[:, None]
+    basis, upper = orthogonalize(local.columns * ~held[:, None], size)
+    root = back_substitute(upper, identity(size)) * reciprocal(local.norms)[:, None]
     whitened = product(gradients, root)
 
     first = _Dual(state.weights, xp.zeros_like(held[0]), xp.zeros_like(state.iterations))
@@ -159,9 +172,8 @@ def _aggregated(state: _State, objective: Objective) -> _State:
     gradient, mean = (total(weights[:, None] * rows) for rows in (gradients, whitened))
     aggregate = local._replace(gradient=gradient, residual=total(mean[:, None] * basis))
     gain = total(xp.square(mean)) + total(weights * errors)
-    if box is not None:
-        gain = xp.where(any_of(held & ~_held(params, aggregate, box)), xp.inf, gain)
-    return state._replace(weights=weights, aggregate=aggregate, errors=errors, gain=gain)
+    state = state._replace(weights=weights, aggregate=aggregate, errors=errors, gain=gain)
+    return state, -apply(root, mean)
 
 
 def _held(params: Array, local: Factored, box: Box) -> Array:

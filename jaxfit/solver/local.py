@@ -166,6 +166,11 @@ class Factored(NamedTuple):
         return total(xp.square(total((self.norms * step)[:, None] * self.columns)))
 
 
+def is_exact(squares: Array, rounding: Array) -> Array:
+    """Whether a sum of squared residuals, or a rise in one, is within a hundred roundings."""
+    return squares <= 1e4 * rounding
+
+
 def pinned(params: Array, direction: Array, box: Box) -> Array:
     """Which parameters sit on a bound that stops them from moving in this direction."""
     return ((params <= box.lower) & (direction < 0)) | ((params >= box.upper) & (direction > 0))

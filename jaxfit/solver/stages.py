@@ -8,7 +8,7 @@ from jaxfit.arrays.loops import update
 from jaxfit.arrays.sums import all_of, any_of
 from jaxfit.solver.bundle import settle_at_corner
 from jaxfit.solver.diagnosis import certify, diagnose
-from jaxfit.solver.local import clip, holding, within
+from jaxfit.solver.local import clip, holding, is_exact, within
 from jaxfit.solver.newton import FIRST_DAMPING, minimize, tolerance
 from jaxfit.solver.objective import Diagnosis, Objective, Strategy, summarise
 from jaxfit.solver.penalty import unpenalised
@@ -22,7 +22,8 @@ Stage = Callable[[Objective, Strategy, State], tuple[State, Report]]
 _NEWTON_ITERATIONS, _ALL_ITERATIONS = 150, 800
 _LONGEST_CAREFUL_ROUND = 60
 # A descent crawls if, after this many iterations, a whole round gains less than one variance. It
-# is then nearly always in a valley without end, or in the wrong one.
+# is then nearly always in a valley without end, or in the wrong one. Without noise the variance
+# shrinks as fast as the gains do, so after twice as many any descent counts as a crawl.
 _CRAWL_ITERATIONS = 90
 
 
@@ -69,8 +70,8 @@ def descend_carefully(
     fall = (objective.value(state.params) - end.local.level.value) / end.local.level.dispersion
     may_go_on, failed = after.spent < _ALL_ITERATIONS, after.status == Status.NOT_CONVERGED
     goes_on = (end.iterations == due) & ~end.converged & may_go_on
-    crawls = goes_on & failed & ~state.crawled & (fall < 1)
-    crawls &= (after.spent >= _CRAWL_ITERATIONS) & bool(strategy.search)
+    crawls = goes_on & failed & ~state.crawled & bool(strategy.search)
+    crawls &= after.spent >= xp.where(fall < 1, 1, 2) * _CRAWL_ITERATIONS
     crawls |= goes_on & ~state.crawled & _is_slow_and_doubted(strategy, after)
     descent = xp.where(goes_on & ~crawls, Descent.CAREFUL, Descent.NONE)
     # Unless the descent has moved, the bundle method has been here before.
@@ -216,7 +217,7 @@ def _conclude(
         diagnosis = strategy.review(base, diagnosis, began)
     params, level = diagnosis.params, diagnosis.level
     # No other basin can be better than a curve through every point.
-    exact = (diagnosis.status == Status.UNIDENTIFIED) & (level.value <= 1e3 * level.rounding)
+    exact = (diagnosis.status == Status.UNIDENTIFIED) & is_exact(2 * level.value, level.rounding)
     state = state._replace(
         params=params,
         origin=xp.where(xp.isnan(state.origin), clip(state.params, objective.box), state.origin),

@@ -20,7 +20,7 @@ def peaks(x, background, *params):
 @pytest.mark.parametrize("search", [None, False])
 @pytest.mark.parametrize("narrowest", [0.5, 0.05, 0], ids="width>={}".format)
 def test_the_other_peaks_keep_their_errors(narrowest, search):
-    """Where the width may be less than the spacing of x, an absent peak becomes a spike of noise."""
+    """If its width may be less than the spacing of x, an absent peak becomes a spike of noise."""
     rng, shape = np.random.default_rng(0), (48, 8)
     present = rng.random(shape) > 0.1
     heights, centres = rng.uniform(0.5, 1.5, shape) * present, rng.normal(CENTRES, 0.5, shape)
