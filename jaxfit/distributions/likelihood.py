@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfit.arrays.backend import Array, epsilon, finfo, xp
+from jaxfit.arrays.backend import Array, barrier, epsilon, finfo, xp
 from jaxfit.arrays.blocks import sum_blocks
 from jaxfit.arrays.columns import join, shared, stack
 from jaxfit.arrays.linalg import diagonal, transpose
@@ -153,7 +153,9 @@ class SampleLikelihood(LikelihoodObjective):
     def pointwise(self, params: Array, degree: int = 2) -> list[Array]:
         """Each observation's `Term` and its derivatives in the variables, as `orders` has them."""
         variables = self.coordinates.variables(params)
-        return self.jet.derivatives(variables, orders(range(len(variables)), degree))
+        found = self.jet.derivatives(variables, orders(range(len(variables)), degree))
+        # Fused into the sums, they make a loop too long for XLA to vectorise.
+        return list(map(barrier, found))
 
     def terms(self, params: Sequence[Array] | Array) -> Array:
         return -self.term_weights * self.jet.values(self.coordinates.variables(params))

@@ -15,11 +15,13 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxfit.arrays.backend import epsilon
+from jaxfit.arrays.backend import epsilon, for_xla_cpu
 from jaxfit.expressions.derivatives import along
 from jaxfit.expressions.elementary import exp, log
 
 _NODES = {"float64": 32, "float32": 16}
+# The nodes taken at once where each operation has a fixed cost, as in NumPy or on an accelerator.
+_GROUP = 8
 # The search for the end of the range covers this factor on either side of a first estimate.
 _SEARCH, _HALVINGS = 2.0**16, 8
 
@@ -70,13 +72,18 @@ def _integrals(integrand: Integrand, count: int, order: int) -> Callable:
     def integrals(reach: Array, growth: Array, *args: Array) -> list[Array]:
         unit = reach / (exp(growth) - 1)
 
-        def add(totals: list[Array], node: Array) -> tuple[list[Array], None]:
+        def terms(node: Array) -> list[Array]:
             stretch = exp(growth * node[0])
             values = partials(unit * (stretch - 1), args)
-            return [t + node[1] * stretch * v for t, v in zip(totals, values, strict=True)], None
+            return [node[1] * stretch * value for value in values]
+
+        def add(totals: list[Array], group: Array) -> tuple[list[Array], None]:
+            parts = terms(group) if group.ndim == 1 else [t.sum(0) for t in jax.vmap(terms)(group)]
+            return list(map(jnp.add, totals, parts)), None
 
         nodes, weights = np.polynomial.legendre.leggauss(_NODES[reach.dtype.name])
         rule = jnp.asarray(np.stack([nodes + 1, weights], axis=1) / 2, reach.dtype)
+        rule = rule if for_xla_cpu() else rule.reshape(-1, _GROUP, 2)
         totals = lax.scan(add, [jnp.zeros_like(reach) for _ in wanted], rule)[0]
         return [total * jnp.abs(unit * growth) for total in totals]
 
