@@ -91,7 +91,9 @@ class _Scheduler:
         if len(marked) == 1:
             self.solved = lax.cond(marked[0], partial(self._run_alone, stage), tuple, self.solved)
             return
-        waiting, count = jnp.nonzero(marked, size=len(marked))[0], marked.sum()
+        # `nonzero` would be thirty loops to compile.
+        places, count = jnp.where(marked, jnp.arange(len(marked)), len(marked)), marked.sum()
+        waiting = lax.cond(count > 0, partial(lax.sort, is_stable=False), jnp.asarray, places)
 
         def run_tile(index: Array, solved: _Packs) -> _Packs:
             # The last row fills the last tile, and is written again with the same values.
@@ -123,6 +125,7 @@ class _Scheduler:
         return state, report if report.arrays else solved[1]
 
     def _is_rare(self, stage: Stage) -> bool:
+        """Whether so few datasets need it that its size matters more than its speed."""
         return stage not in (first_stage(self.batch.spec.strategy), stages.optimise)
 
     def _size(self, stage: Stage) -> int:
