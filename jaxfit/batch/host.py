@@ -19,11 +19,11 @@ from jaxfit.batch.tiles import Columnwise, as_column, as_rows, over_tile
 
 # In the time that XLA takes to compile a function, NumPy can do about this much of its work. Both
 # grow with the length of the function.
-WORTH_COMPILING = 3 << 23
+WORTH_COMPILING = 3 << 24
 # What NumPy's cost per operation adds to a call, whatever its size, and to a turn of a loop.
-_CALL, _TURN = 1 << 17, 1 << 12
+_CALL, _TURN = 1 << 18, 1 << 13
 # A job just like two earlier ones is taken to be part of a loop, with so many more to come.
-_LOOP = 20
+_LOOP = 40
 # The bytes of one array in a chunk. An operation then takes far longer than calling it does.
 _CHUNK = 1 << 19
 

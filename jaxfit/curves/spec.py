@@ -90,7 +90,7 @@ class CurveSpec:
     @cached_property
     def strategy(self) -> Strategy:
         if self.kind is Linear:
-            return Strategy(Descent.DIRECT, solve=Linear.solve)
+            return Strategy(Descent.DIRECT, solve=Linear.solve, light=True)
         descent = Descent.CAREFUL if self.kind is Quantile else Descent.NEWTON
         strategy = Strategy(descent, review=Poisson.review if self.kind is Poisson else None)
         strategy = strategy._replace(corners=self.program.has_corners and self.kind is not Quantile)
