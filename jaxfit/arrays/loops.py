@@ -18,6 +18,8 @@ from jaxfit.arrays.columns import as_candidates, as_columns, choose, repeat, spr
 
 State = TypeVar("State")
 
+_FEW = 8
+
 # The values in one array that NumPy works on.
 _AT_ONCE = 1 << 16
 # The datasets that compiled code gathers at a time.
@@ -91,6 +93,23 @@ def update_few(where: Array, change: Callable[..., State], state: State, *contex
 
     first = spread((where, state), count)
     return lax.while_loop(lambda carried: carried[0].any(), change_some, first)[1]
+
+
+def update_few(where: Array, change: Callable[..., State], state: State, *context: Any) -> State:
+    """As `update`, for a costly change. Traced code gathers the marked datasets, a few at a time."""
+    count = width(where, state, context)
+    if on_host() or count <= _FEW:
+        return update(where, change, state, *context)
+    state, ranks = spread(state, count), xp.cumsum(spread(where, count)) - 1
+
+    def some(group: Array, state: State) -> State:
+        places = ranks - group * _FEW
+        columns = xp.minimum((places < np.arange(_FEW)[:, None]).sum(1), count - 1)
+        changed = spread(change(*take((state, *context), columns)), _FEW)
+        among = where & (places >= 0) & (places < _FEW)
+        return choose(among, take(changed, xp.clip(places, 0, _FEW - 1)), state)
+
+    return for_each(ranks[-1] // _FEW + 1, some, state)
 
 
 def branch(flag: Array, one: Callable[[], State], other: Callable[[], State]) -> State:

@@ -121,16 +121,15 @@ class Drawer:
         terms, others = self._read(probes[:, None], trials, [site.term, site.other])
         (one, two, negated), other = terms.swapaxes(0, 1), others[:, 0]
         odd = (one * negated < 0).any(0)
-        stretch = _log_uniform(amount, 0.2, self._count)
+        power = sharpness(self.structure, site)
+        # How many times the range of x holds a feature. Peaks much wider than it are all alike.
+        stretch = _log_uniform(amount, 0.7 if power > 1 else 0.2, self._count)
 
         def unlink(size: Array, sign: Any) -> Array:
             signed = xp.where(odd, size * sign, size)
             return signed if site.link is None else log(size) if site.link == "exp" else exp(signed)
 
-        spreads, power = (
-            [xp.ptp(term, axis=0) for term in (one, two)],
-            sharpness(self.structure, site),
-        )
+        spreads = [xp.ptp(term, axis=0) for term in (one, two)]
         if site.kind == Kind.BALANCE and power > 1:
             # A width, as in 1 + (d / w)^2 or d^2 + w^2, where one side outgrows the other.
             if self.structure.varies(site.term):

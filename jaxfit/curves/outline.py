@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxfit.arrays.backend import Array, epsilon, on_host, xp
+from jaxfit.arrays.backend import Array, barrier, epsilon, on_host, xp
 from jaxfit.arrays.columns import Batched, as_float, join, pick, positions, shared, spread, width
 from jaxfit.arrays.linalg import diagonal, reciprocal
 from jaxfit.arrays.loops import branch, for_each
@@ -50,7 +50,7 @@ class Outline(Batched):
         if curve.mixing is not None:
             root = curve.keep(root / xp.sqrt(diagonal(curve.data.extras["covariance"])))
         (largest,) = maxima([abs(root * self.y)])
-        return root * (1 / xp.where(largest > 0, largest, 1))
+        return barrier(root * barrier(1 / xp.where(largest > 0, largest, 1)))
 
     def weigh(self, vector: Array) -> Array:
         return self.curve.keep(self.root * vector)

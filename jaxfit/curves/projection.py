@@ -31,12 +31,15 @@ def limits_of(box: Box | None, chosen: Sequence[int]) -> Box | None:
 
 def project_out(vector: Array, column: Array, basis: list[Array]) -> tuple[Array, Array]:
     """A vector less its part along what a column adds to an orthonormal basis, and that unit."""
-    column = column * reciprocal(maxima([abs(column)])[0])
+    column = barrier(column * barrier(reciprocal(maxima([abs(column)])[0])))
     for unit in basis:
-        column = column - unit * sums([unit * column])[0]
-    (squares,) = sums([column**2])
-    unit = barrier(xp.where(squares > epsilon(), column / xp.sqrt(squares), 0))
-    return vector - unit * sums([unit * vector])[0], unit
+        column = barrier(column - unit * sums([unit * column])[0])
+    squares, overlap = sums([column**2, column * vector])
+    inverse = xp.where(squares > epsilon(), 1 / squares, 0)
+    share, scale = barrier((overlap * inverse, xp.sqrt(inverse)))
+    # A column that is not finite adds nothing.
+    column = xp.where(scale > 0, column, 0)
+    return barrier((vector - column * xp.where(scale > 0, share, 0), column * scale))
 
 
 class Projection(Batched):
@@ -147,7 +150,7 @@ class Projection(Batched):
         found = [self._screen(part, heights, count, weights, vectors) for part in slices]
         gains, first = (join(parts) for parts in zip(*found, strict=True))
         squares = sums([left**2])[0] - gains
-        return xp.where(xp.isfinite(squares), squares, xp.inf), first
+        return barrier((xp.where(xp.isfinite(squares), squares, xp.inf), first))
 
     def _screen(
         self, candidates: list, heights: Sequence[int], count: int, weights: Array, vectors: list
@@ -242,7 +245,7 @@ def _ridged(matrix: Array) -> Array:
 def _inner(columns: Array, vector: Array) -> Array:
     """The inner product of each candidate's column with its dataset's vector."""
     if columns.shape[-1] == 1:
-        return transpose(columns[..., 0]) @ vector
+        return barrier(xp.matmul(*barrier((transpose(columns[..., 0]), vector))))
     if on_host():
         return np.einsum("pcd,pd->cd", columns, np.broadcast_to(vector, columns[:, 0].shape))
     return sums([columns * vector[:, None]])[0]

@@ -6,6 +6,8 @@ the fits that then fail or are in doubt. Nothing here looks at any other dataset
 
 from typing import Any
 
+import numpy as np
+
 from jaxfit.arrays.backend import Array, xp
 from jaxfit.arrays.columns import (
     as_candidates,
@@ -16,7 +18,7 @@ from jaxfit.arrays.columns import (
     stack,
     width,
 )
-from jaxfit.arrays.loops import update
+from jaxfit.arrays.loops import update, update_few
 from jaxfit.arrays.sums import any_of, sums
 from jaxfit.curves import checks, symmetry
 from jaxfit.curves.curve import Curve
@@ -33,13 +35,13 @@ from jaxfit.solver.objective import Diagnosis, Strategy
 from jaxfit.solver.status import Status
 
 # The candidates in the table of a term with one parameter, with two, and with more.
-_TABLE = 24, 96, 128
+_TABLE = 48, 128, 160
 # The share of the signal that a candidate may miss merely because the table is coarse.
 _COARSENESS = 0.15
 # The skewness of y below which the peaks of a sum are taken to be dips.
 _SKEW_OF_DIPS = -0.3
 # The iterations that settle which of two candidates has the better basin.
-_TIE_BREAK = 8
+_TIE_BREAK = 12
 
 
 def with_starts_and_checks(strategy: Strategy, spec: Any) -> Strategy:
@@ -81,14 +83,26 @@ def _best_candidates(outline: Outline, given: Array) -> Array:
         return _chosen(candidates, xp.zeros((1, 1)))
     basis, left = thin.beyond(stack([row[0] for row in candidates]), structure.baseline)
     squares, heights = thin.screen(candidates, whole.heights, basis, left)
-    if len(structure.terms) > 1 or checks.lone_builtin(outline.spec):
+    # Along one parameter the table is fine enough, and the wrong wave or sum leaves a pattern.
+    coarse = len(given) > 1 and len(structure.terms) == 1 and not structure.angles
+    if not (coarse and whole.heights) or checks.lone_builtin(outline.spec):
         return _chosen(candidates, squares)
     # A peak near an end is much like a wide dip near the other, which is in another basin.
-    rivals = xp.where(heights * pick(heights, xp.argmin(squares, 0)) < 0, squares, xp.inf)
-    least = squares.min(0)
+    least, height = squares.min(0), pick(heights, xp.argmin(squares, 0))
+    rivals = xp.where(heights * height < 0, squares, xp.inf)
     close = rivals.min(0) - least < _COARSENESS * (sums([left**2])[0] - least)
+
     best, rival = _chosen(candidates, squares), _chosen(candidates, rivals)
-    return update(close, _better_basin, best, rival, thin, given)
+    close = update(close, _lacks_twin, close, thin, best, basis, left)
+    return update_few(close, _better_basin, best, rival, thin, given)
+
+
+def _lacks_twin(_: Array, thin: Projection, best: Array, basis: list[Array], left: Array) -> Array:
+    """False if other signs give the same curve with the height negated, as for a sigmoid."""
+    size = len(best)
+    signs = shared(np.c_[np.ones(size), 1 - 2 * np.eye(size), -np.ones(size)])
+    squares, heights = thin.screen(signs * best[:, None], thin.spec.structure.heights, basis, left)
+    return ~any_of((heights * heights[0] < 0) & (abs(squares - squares[0]) < 1e-3 * squares[0]))
 
 
 def _term_by_term(outline: Outline, given: Array) -> Array:
