@@ -175,3 +175,23 @@ def test_a_model_that_can_only_be_differentiated_backward():
 def test_a_loss_with_corners_says_that_it_has_no_derivative():
     with pytest.raises(NotImplementedError, match=r"no derivative.*huber"):
         jax.make_jaxpr(jax.grad(lambda y: jf.fit_curve("linear", X, y, loss="absolute").rss))(LINE)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("size", [12, 70])
+def test_a_ridge_regression_of_many_parameters_in_its_data_and_its_penalty(size):
+    design, y = RNG.normal(size=(150, size)), RNG.normal(size=(2, 150))
+
+    def first(y, strength):
+        fit = jf.fit_likelihood(
+            lambda y, b: -((y - design @ b) ** 2) / 2,
+            y,
+            start={"b": np.zeros(size)},
+            penalty=lambda p: strength * (p["b"] ** 2).sum() / 2,
+        )
+        return fit.params["b"][1, 0]
+
+    in_y, in_strength = jax.jit(jax.grad(first, (0, 1)))(y, 2.0)
+    inverse = np.linalg.inv(design.T @ design + 2 * np.eye(size))
+    assert_allclose(in_y, [0 * y[0], design @ inverse[0]], 1e-6, 1e-9)
+    assert_allclose(in_strength, -inverse[0] @ inverse @ design.T @ y[1], 1e-6)

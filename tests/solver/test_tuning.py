@@ -145,3 +145,17 @@ def test_a_vector_as_long_as_the_batch_is_one_parameter_if_the_function_needs_th
 def test_wrong_calls(options, message):
     with pytest.raises((TypeError, ValueError, KeyError), match=message):
         jf.fit_curve(PEAK, X, peaks(), start=START, **options)
+
+
+def test_a_prior_makes_a_maximum_of_what_was_a_minimum_of_the_likelihood():
+    def loglik(value, centre):
+        return -jnp.log1p((value - centre) ** 2)
+
+    options = {"start": {"centre": 0.3}, "penalty": lambda p: p["centre"] ** 2}
+    with compilations() as seen:
+        fit = jf.fit_likelihood(loglik, [-3.0, 3.0], **options)
+    assert not seen
+    assert fit.ok
+    assert_allclose(fit.params["centre"], 0, atol=1e-7)
+    # Each term has the second derivative 2 (1 - 9) / (1 + 9)^2 there.
+    assert_allclose(fit.stderr["centre"], (2 - 0.32) ** -0.5, 1e-6)
