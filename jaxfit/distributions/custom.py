@@ -128,8 +128,8 @@ class CustomLikelihood(LikelihoodObjective):
 
     def in_basis(self, params: Array, basis: Array) -> tuple[Level, Array, Array, Array]:
         function = _by_columns if self.spec.program.packed else _at_once
-        value, size, *derivatives = self._each(function, params, basis)
-        return self.level(value, size), *derivatives
+        value, size, gradient, hessian, scatter = self._each(function, params, basis)
+        return self.level(value, size), gradient, hessian, scatter
 
     def _partials(self, params: Array, degree: int) -> list[Array]:
         assert self.jet is not None
