@@ -4,18 +4,20 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, partial, reduce
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxfit.arrays.backend import Array, epsilon, stop_gradient, xp
 from jaxfit.arrays.columns import Batched, as_float, positions, shared, spread, stack, width
 from jaxfit.arrays.linalg import apply, diag, diagonal, identity, outer_square
 from jaxfit.arrays.loops import for_each, iterate
 from jaxfit.arrays.sums import all_of, any_of, sums, total
+from jaxfit.batch.elementwise import map_elements
+from jaxfit.distributions.domains import TRIALS, Domain
 from jaxfit.distributions.family import Family
-from jaxfit.distributions.invariants import constant_moments
 from jaxfit.distributions.jets import Function, vector_jet
 from jaxfit.distributions.likelihood import SampleLikelihood
 from jaxfit.distributions.ordered import ordered
@@ -34,6 +36,9 @@ if TYPE_CHECKING:
     from jaxfit.distributions.spec import SampleSpec
 
 _ITERATIONS, _TAMINGS = 100, 12
+_PAIRS = 32
+# Above the error of moments that are found by quadrature.
+_UNCHANGED = 1e-5
 
 
 def sample_moments(sample: Sample, population: bool) -> list[Array]:
@@ -80,8 +85,39 @@ def _matched(spec: "SampleSpec") -> tuple[int, ...]:
     free = tuple(not spec.is_fixed(place) for place in range(len(family.names)))
     # With nothing held, a built-in family's declared symmetry tells all.
     if not (family.builtin and all(free)):
-        idle = constant_moments(family.log10_of or family, free)
+        idle = _constant_moments(family.log10_of or family, free)
     return tuple(sorted(sorted(range(4), key=idle.__getitem__)[: len(spec.layout.free)]))
+
+
+@lru_cache(maxsize=128)
+def _constant_moments(family: Family, free: tuple[bool, ...]) -> tuple[bool, ...]:
+    """For the mean, sd, skewness and kurtosis, whether the `free` parameters leave it unchanged.
+
+    It compares pairs of members of the family that differ in just those parameters.
+    """
+    shares = np.random.default_rng(0).random((len(free), 2, _PAIRS))
+    natives = (
+        domain.native(_scattered(domain, both if varies else both[:1]))
+        for domain, varies, both in zip(family.domains, free, shares, strict=True)
+    )
+    found = np.array(map_elements(partial(moments, family), *natives))
+    with np.errstate(all="ignore"):
+        found[1] = np.sqrt(found[1])
+        change = np.abs(found[:, 0] - found[:, 1])
+        change[:2] /= found[1].min(axis=0)
+    exists = np.isfinite(change) & np.isfinite(found[1]).all(axis=0)
+    # A majority decides, since the quadrature loses digits for a few extreme members.
+    same = (exists & (change < _UNCHANGED)).sum(axis=1)
+    return tuple((2 * same > exists.sum(axis=1)).tolist())
+
+
+def _scattered(domain: Domain, shares: np.ndarray) -> np.ndarray:
+    """Moderate values in a parameter's range, from uniform numbers."""
+    if domain == TRIALS:
+        return np.ceil(1 + 20 * shares)
+    if domain.high < np.inf:
+        return 0.1 + 0.8 * shares
+    return 4 * shares - 2 if domain.low < 0 else 0.2 * 100**shares
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,7 @@ from jax import Array
 from jaxfit.arrays.sums import maxima, sums
 from jaxfit.distributions.fitted import View
 from jaxfit.distributions.observations import Points
-from jaxfit.distributions.ordered import ordered, product_limit
-from jaxfit.distributions.presorted import Presorted, is_bare
+from jaxfit.distributions.ordered import Presorted, is_bare, ordered, product_limit
 from jaxfit.distributions.spec import SampleSpec
 from jaxfit.expressions.elementary import exp
 from jaxfit.inference.empirical import OneSided

@@ -15,7 +15,7 @@ from jaxfit.distributions.call import has_one_limit
 from jaxfit.distributions.custom import LikelihoodSpec
 from jaxfit.distributions.fitted import FittedLikelihood, FittedSample
 from jaxfit.distributions.observations import Kinds
-from jaxfit.distributions.presorted import Presorted, is_bare
+from jaxfit.distributions.ordered import Presorted, is_bare
 from jaxfit.distributions.resolve import unchanged
 from jaxfit.distributions.spec import SampleSpec
 from jaxfit.inference.call import Call

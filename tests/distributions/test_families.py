@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from peers import COUNTS, PEERS, assert_maximum, known, loglik
 from scipy import optimize, stats
-from support import assert_close, quietly
+from support import assert_close, compilations, quietly
 
 import jaxfit as jf
 
@@ -148,3 +148,16 @@ def test_float32_and_a_trace_agree_with_a_plain_call():
         assert (np.abs(narrow.params[name] - plain.params[name]) < 0.02 * plain.stderr[name]).all()
     level = jax.jit(lambda x: jf.fit_distribution("lognormal", x).quantile(0.99))(x)
     assert_allclose(level, jf.fit_distribution("lognormal", x).quantile(0.99), 1e-5)
+
+
+@pytest.mark.parametrize("family", PEERS)
+def test_a_first_fit_and_its_distribution_compile_nothing(family):
+    x = draw(family, 1)[2][0]
+    censored = (np.arange(64) % 7 == 0) & ((x < 1) | (family not in ("bernoulli", "binomial")))
+    with compilations() as seen, quietly():
+        jf.fit_distribution(family, x, right_censored=censored, **known(family))
+        fit = jf.fit_distribution(family, x, **known(family))
+        member = jf.distribution(family, **fit.params, **{"n": n for n in known(family).values()})
+        member.moments()
+        member.hazard(member.sample(10, seed=0))
+    assert not seen

@@ -282,3 +282,13 @@ def test_one_censoring_limit_or_many():
     fit = jf.fit_distribution("gamma", np.maximum(x, limits), left_censored=x < limits)
     ends = np.where(x < limits, -INF, x), np.maximum(x, limits)
     assert_maximum("gamma", fit, ends)
+
+
+@pytest.mark.parametrize(("family", "name"), [("normal", "mean"), ("weibull", "scale")])
+def test_intervals_that_one_line_passes_through_have_no_optimum(family, name):
+    rng = np.random.default_rng(0)
+    lower, x = rng.uniform(1, 2, (20, 5)), rng.normal(size=(20, 5))
+    sample = jf.Intervals(lower, lower + 2)
+    with pytest.warns(jf.FitWarning):
+        fit = jf.fit_distribution(family, sample, data={"x": x}, formulas={name: "~ x"})
+    assert (fit.status == jf.Status.NO_OPTIMUM).all()
