@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxfit.arrays.backend import Array
 from jaxfit.curves import guesses
+from jaxfit.curves.curve import Params
 from jaxfit.curves.guesses import FWHM, Guess
 from jaxfit.curves.outline import Outline
 
@@ -26,6 +27,8 @@ class Builtin(NamedTuple):
     """Two parameters that ascend in the canonical form."""
     simple: bool = True
     """Whether a fit that explains 99% of the variance is sure to be in the right basin."""
+    draw: Callable[[Outline, Array], dict[str, Array]] | None = None
+    """More candidates for the search: the nonlinear parameters, for numbers from zero to one."""
     spurious: Callable[[Outline, dict[str, Array]], Array] | None = None
     """Whether parameters make a curve of another kind, which a search must pass over."""
     doubtful: Callable[[Outline, dict[str, Array]], Array] | None = None
@@ -77,6 +80,7 @@ BUILTINS = {
         guesses.density,
         names="S M",
         simple=False,
+        draw=guesses.density_through_top,
         spurious=lambda _, params: params["S"] < 0,
         doubtful=_unresolved,
     ),
@@ -133,3 +137,21 @@ BUILTINS = {
         predictors=("x", "y"),
     ),
 }
+
+
+def lone_builtin(spec: Any) -> Builtin | None:
+    """The built-in model, if a curve is just one."""
+    whole = len(spec.builtins) == 1 and len(spec.builtins[0].places) == len(spec.layout.names)
+    return BUILTINS[spec.builtins[0].name] if whole else None
+
+
+def by_name(outline: Outline, params: Params) -> dict[str, Array]:
+    """All the parameters of such a model, from the free ones."""
+    merged = outline.curve.merged(params)
+    return {name: merged[place] for name, place in outline.spec.builtins[0].places}
+
+
+def by_place(spec: Any, named: dict[str, Array]) -> list[Array]:
+    """The values of its free nonlinear parameters, in order."""
+    names = {place: name for name, place in spec.builtins[0].places}
+    return [named[names[spec.layout.free[param]]] for param in spec.structure.nonlinear]

@@ -9,7 +9,7 @@ from jaxfit.arrays.columns import as_candidates, as_columns, as_float, repeat, s
 from jaxfit.arrays.linalg import apply, diagonal, eliminate, reciprocal
 from jaxfit.arrays.loops import for_each
 from jaxfit.arrays.sums import all_of, any_of, gram, greatest, maxima, sums, total
-from jaxfit.curves.builtin import BUILTINS, Builtin
+from jaxfit.curves.builtin import by_name, lone_builtin
 from jaxfit.curves.curve import Params
 from jaxfit.curves.outline import Outline, real_nodes, shifted
 from jaxfit.curves.projection import Projection, project_out, rows
@@ -50,18 +50,6 @@ _GENTLE = MOVES_VALUES | SUMS | {
     *("exp", "expm1", "log", "log1p", "log_size", "tanh", "logistic", "atan", "erf", "erfc"),
     *("lt", "le", "gt", "ge", "select_n"),
 }  # fmt: skip
-
-
-def lone_builtin(spec: Any) -> Builtin | None:
-    """The built-in model, if the curve is just one."""
-    whole = len(spec.builtins) == 1 and len(spec.builtins[0].places) == len(spec.layout.names)
-    return BUILTINS[spec.builtins[0].name] if whole else None
-
-
-def by_name(outline: Outline, params: Params) -> dict[str, Array]:
-    """All the parameters of a lone built-in model."""
-    merged = outline.curve.merged(params)
-    return {name: merged[place] for name, place in outline.spec.builtins[0].places}
 
 
 def is_white(series: Array, count: Array, fitted: int = 0, waves: bool = False) -> Array:

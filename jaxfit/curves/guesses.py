@@ -80,6 +80,13 @@ def density(outline: Outline) -> list[dict[str, Any]]:
     return [first, {"M": first["M"], "S": 1 / (math.sqrt(2 * math.pi) * high)}]
 
 
+def density_through_top(outline: Outline, uniform: Array) -> dict[str, Array]:
+    """One that passes through the highest point. With no free height, few other draws come near."""
+    top, z = xp.argmax(xp.where(outline.used, outline.y, -xp.inf), 0), 6 * uniform - 3
+    widths = exp(-z * z / 2) / (math.sqrt(2 * math.pi) * pick(outline.y, top))
+    return {"S": widths, "M": pick(outline.x, top) - z * widths}
+
+
 def _log_slope(outline: Outline, x: Array) -> Array:
     """The slope of ln |y| against x, weighted so that values lost in the noise do not count."""
     low, high = outline.span_of(outline.y)

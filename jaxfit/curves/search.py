@@ -19,6 +19,7 @@ from jaxfit.arrays.backend import Array, xp
 from jaxfit.arrays.columns import (
     as_candidates,
     as_columns,
+    as_float,
     choose,
     pick,
     positions,
@@ -28,6 +29,7 @@ from jaxfit.arrays.columns import (
     width,
 )
 from jaxfit.arrays.loops import for_each, iterate
+from jaxfit.curves.builtin import by_place, lone_builtin
 from jaxfit.curves.checks import Terms, is_spurious, judge_terms, residual_pattern, sparse_wave
 from jaxfit.curves.draws import CHOICES, Drawer, uniforms
 from jaxfit.curves.outline import Outline, real_nodes
@@ -219,6 +221,11 @@ def _starts(best: _Best, whole: Projection, thin: Projection, held: Array, roles
     )
     candidates = stack(drawer.draw(given, dict(zip(whole.nonlinear, choices, strict=True))))
 
+    if (builtin := lone_builtin(whole.spec)) and builtin.draw:
+        # Every other start has a stretch of these to itself.
+        own = builtin.draw(whole.outline, (as_float(serial // 2 % 8) + luck[0]) / 8)
+        drawn = xp.where(xp.isnan(held)[:, None], stack(by_place(whole.spec, own)), candidates)
+        candidates = xp.where(slot % 2 == 1, drawn, candidates)
     if breaks_of(structure):
         hops = _hops(whole.outline, best, slots - 1 - slot, luck[0])
         candidates = xp.where((roles == _HOP) & xp.isnan(held)[:, None], hops, candidates)

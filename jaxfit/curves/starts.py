@@ -21,6 +21,7 @@ from jaxfit.arrays.columns import (
 from jaxfit.arrays.loops import update, update_few
 from jaxfit.arrays.sums import any_of, sums
 from jaxfit.curves import checks, symmetry
+from jaxfit.curves.builtin import by_place, lone_builtin
 from jaxfit.curves.curve import Curve
 from jaxfit.curves.draws import Drawer, even_choices
 from jaxfit.curves.outline import Outline
@@ -85,7 +86,7 @@ def _best_candidates(outline: Outline, given: Array) -> Array:
     squares, heights = thin.screen(candidates, whole.heights, basis, left)
     # Along one parameter the table is fine enough, and the wrong wave or sum leaves a pattern.
     coarse = len(given) > 1 and len(structure.terms) == 1 and not structure.angles
-    if not (coarse and whole.heights) or checks.lone_builtin(outline.spec):
+    if not (coarse and whole.heights) or lone_builtin(outline.spec):
         return _chosen(candidates, squares)
     # A peak near an end is much like a wide dip near the other, which is in another basin.
     least, height = squares.min(0), pick(heights, xp.argmin(squares, 0))
@@ -135,13 +136,13 @@ def _candidates(outline: Outline, term: Term, given: Array, left: Array) -> list
     taken -= set() if spec.started else set(term.params)
     pairs = zip(structure.nonlinear, given, strict=True)
     known = [row[None] if param in taken else xp.full((1, 1), xp.nan) for param, row in pairs]
-    if (builtin := checks.lone_builtin(spec)) and builtin.guess:
-        names = {place: name for name, place in spec.builtins[0].places}
-        guesses, box, found = builtin.guess(outline), outline.curve.data.box, []
-        for param, row in zip(structure.nonlinear, known, strict=True):
-            values = stack([guess[names[spec.layout.free[param]]] for guess in guesses])
-            found.append(clip(xp.where(xp.isnan(row), values, row), limits_of(box, [param])))
-        return found
+    if (builtin := lone_builtin(spec)) and builtin.guess:
+        guesses = [by_place(spec, guess) for guess in builtin.guess(outline)]
+        box, columns = outline.curve.data.box, map(stack, zip(*guesses, strict=True))
+        return [
+            clip(xp.where(xp.isnan(row), values, row), limits_of(box, [param]))
+            for param, row, values in zip(structure.nonlinear, known, columns, strict=True)
+        ]
     order = [site.param for site in sites_of(structure) if site.param in term.params]
     many = _TABLE[min(len(order), len(_TABLE)) - 1]
     choices = dict(zip(order, even_choices(many, len(order)), strict=True))

@@ -24,7 +24,7 @@ from jaxfit.arrays.columns import (
 )
 from jaxfit.arrays.loops import for_each, update
 from jaxfit.arrays.sums import any_of, sums
-from jaxfit.curves.checks import lone_builtin
+from jaxfit.curves.builtin import lone_builtin
 from jaxfit.curves.curve import Curve
 from jaxfit.curves.outline import Outline, real_nodes
 from jaxfit.curves.projection import Projection, rows
