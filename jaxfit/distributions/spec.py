@@ -85,7 +85,7 @@ class SampleSpec:
         keeps_inside = self.method in ("mle", "spacings", "probability_plot")
         if family.threshold and self.unconstrained and keeps_inside:
             return Warping(family.threshold)
-        bounded = not family.threshold or self.is_fixed(family.threshold.shape)
+        bounded = not family.threshold or self.is_fixed(family.threshold.shape_index)
         return Linking(self.structure, self.layout, self.method == "mle" and bounded)
 
     @property

@@ -41,7 +41,7 @@ class Threshold:
     tilts: tuple[float, float] = (-FARTHEST_TILT, FARTHEST_TILT)
     anchored: bool = False
     """Whether loc is zero, and no parameter."""
-    shape: int = -1
+    shape_index: int = -1
     """The place, among the family's parameters, of the one that sets xi."""
 
     def guess(self, sample: Sample) -> Sequence[Array]:

@@ -292,3 +292,15 @@ def test_intervals_that_one_line_passes_through_have_no_optimum(family, name):
     with pytest.warns(jf.FitWarning):
         fit = jf.fit_distribution(family, sample, data={"x": x}, formulas={name: "~ x"})
     assert (fit.status == jf.Status.NO_OPTIMUM).all()
+
+
+@pytest.mark.parametrize("family", ["weibull", "gev"])
+def test_a_long_sample_has_the_fit_of_its_counted_values(family):
+    x = np.round(3 * np.random.default_rng(0).weibull(2, 50_000), 1) + 0.1
+    values, counts = np.unique(x, return_counts=True)
+    fit, counted = (
+        jf.fit_distribution(family, x),
+        jf.fit_distribution(family, values, weights=counts),
+    )
+    assert_close(fit.params, counted.params)
+    assert_allclose(fit.cov, counted.cov, rtol=1e-5)

@@ -73,7 +73,7 @@ _WEIBULL3 = Threshold(
     singular=(1,),
     # At no tilt the shape is infinite.
     tilts=(1e-3, FARTHEST_TILT),
-    shape=1,
+    shape_index=1,
 )
 
 
