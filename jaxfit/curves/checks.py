@@ -1,12 +1,13 @@
 """Judging a curve by its residuals: is it only a local optimum, or are the data only noise?"""
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxfit.arrays.backend import Array, barrier, xp
 from jaxfit.arrays.columns import as_candidates, as_columns, as_float, repeat, shared, stack, width
-from jaxfit.arrays.linalg import apply, diagonal, eliminate, reciprocal
+from jaxfit.arrays.linalg import apply, diag, diagonal, eliminate, reciprocal
 from jaxfit.arrays.loops import for_each
 from jaxfit.arrays.sums import all_of, any_of, gram, greatest, maxima, sums, total
 from jaxfit.curves.builtin import by_name, lone_builtin
@@ -36,8 +37,9 @@ _STRETCH = 12
 _FEW_POINTS = 12
 # With fewer points, in all or for each nonlinear parameter, a missed curve could pass for noise.
 _FEWEST_POINTS, _POINTS_PER_PARAMETER = 32, 10
-# The cosine between two peaks of opposite signs beyond which they may stand for others.
-_OPPOSED = 0.2
+# The cosines between two peaks beyond which they may stand for others: a dip that shapes a hump,
+# or a narrow peak on the shoulder of a wide one.
+_ENTANGLED = -0.2, 0.4
 # Residuals below this share of what the strongest term explains are a mere imperfection.
 _SLIGHT = 0.05
 # The most steps of a grid that are looked for between the closest points.
@@ -116,8 +118,8 @@ def _has_a_break(outline: Outline, params: Array) -> Array:
     nodes = sorted(set().union(*switches))
     values = nodes and real_nodes(outline.curve.model, outline.curve.merged(params), nodes)
     for switch in switches:
-        difference, *other = (values[nodes.index(node)] for node in switch)
-        if len(difference := difference - sum(other)) == len(outline.x):
+        sides = [values[nodes.index(node)] for node in switch]
+        if len(difference := reduce(xp.subtract, sides)) == len(outline.x):
             low, high = outline.span_of(difference)
             found = found | ((low < 0) & (high > 0))
     return found
@@ -147,7 +149,7 @@ class Terms(NamedTuple):
     scales: Array
     """For each parameter, the change that would alter its term by as much as there is of it."""
     doubtful: Array
-    """Whether one is so faint that it might serve better elsewhere, or two peaks partly cancel."""
+    """Whether one is so faint that it might serve better elsewhere, or two peaks are entangled."""
 
 
 def judge_terms(outline: Outline, params: Array) -> Terms:
@@ -173,10 +175,10 @@ def judge_terms(outline: Outline, params: Array) -> Terms:
     strengths = as_candidates(total(right * (heights - shares[:, 0])), many, count) / noise
     scales = xp.sqrt(total(xp.where(own, energies, 0), 1) / diagonal(products)[:-1]) / largest
     peaks = shared([term.heights[0] in peaks_of(outline.spec.structure) for term in terms])
-    opposed = (
-        peaks & peaks[:, None] & (overlaps < -_OPPOSED * xp.sqrt(energies * energies[:, None]))
-    )
-    doubtful = ~all_of(strengths > _CLEAR_SIGNAL) | any_of(any_of(opposed))
+    cosines = xp.where(peaks & peaks[:, None], overlaps - diag(energies), 0)
+    cosines = cosines / xp.sqrt(energies * energies[:, None])
+    entangled = any_of(any_of((cosines < _ENTANGLED[0]) | (cosines > _ENTANGLED[1])))
+    doubtful = ~all_of(strengths > _CLEAR_SIGNAL) | entangled
     return Terms(strengths, energies / noise, misfits / energies, scales, doubtful)
 
 
@@ -271,7 +273,7 @@ def is_noise(outline: Outline, params: Array, sound: Array, searched: Array) -> 
 
 
 def _is_level(outline: Outline, series: Array) -> Array:
-    """Whether sorted residuals are as light-tailed as normal noise, and as level in every stretch."""
+    """Whether sorted residuals are as light-tailed as normal noise, and as level throughout."""
     root, count, length = outline.sort(outline.root), outline.count, len(series)
     sizes, squares, mean, weight = sums([abs(series), series**2, root * series, root**2])
     # A few tall peaks would swell the root mean square, and hide behind it.

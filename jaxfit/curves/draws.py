@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -81,7 +81,7 @@ class Drawer:
         self._chances = xp.cumsum(outline.along_x(chances), 0)
         self._ends = [xp.argmax(xp.where(used, sign * outline.x, -xp.inf), 0) for sign in (-1, 1)]
         low, high = outline.span_of(outline.x, used)
-        self._span, self._spectrum = high - low, None
+        self._span = high - low
 
     def draw(self, given: Sequence[Array], choices: dict[int, Array]) -> list[Array]:
         """The nonlinear parameters: as `given`, or if that is NaN, from their `choices` if any."""
@@ -158,14 +158,16 @@ class Drawer:
         scales = abs(log(spreads[1] / spreads[0])) > 0.01
         return unlink(xp.where((mode < 0.6) & scales, across, there), _sign(side, 0.35))
 
+    @cached_property
+    def _spectrum(self) -> tuple[Array, Array]:
+        """The cumulative chances of the frequencies, which favour the signal's, and their step."""
+        transform, step = self.outline.spectrum(self._signal, 4)
+        # Up to the Nyquist frequency of the mean spacing, and more rarely to four times that.
+        share = shared(np.where(np.arange(len(transform)) <= len(transform) // 4, 1, 0.2))
+        return xp.cumsum(xp.square(transform.real**2 + transform.imag**2) * share, 0), step
+
     def _turn(self, choices: Array) -> Array:
         """The angle that a wave turns through over the data."""
-        if self._spectrum is None:
-            transform, step = self.outline.spectrum(self._signal, 4)
-            # Up to the Nyquist frequency of the mean spacing, and more rarely to four times that.
-            share = shared(np.where(np.arange(len(transform)) <= len(transform) // 4, 1, 0.2))
-            power = xp.square(transform.real**2 + transform.imag**2)
-            self._spectrum = xp.cumsum(power * share, 0), step
         peaks, step = self._spectrum
         spectral = (as_float(_sample(peaks, choices[0])) + choices[1] - 0.5) * step * self._span
         # A few points at uneven x can tell apart waves far shorter than their mean spacing.

@@ -1,6 +1,7 @@
 """Variable projection: for any values of the nonlinear parameters, solve for the linear ones."""
 
 from collections.abc import Sequence
+from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -164,7 +165,7 @@ class Projection(Batched):
             found = [xp.where(on, column, 0) for on, column in zip(active, found, strict=True)]
         if shaped := bool(self.spec.structure.offset):
             found.append(model.values(self.spec.layout.merge(params, fixed)))
-        columns, sizes, faults = [], [], False
+        columns, sizes, faults = [], [], np.False_
         for column in as_candidates(found, many, count):
             finite = xp.isfinite(column)
             column, faults = xp.where(finite, column, 0), faults | ~finite
@@ -173,10 +174,10 @@ class Projection(Batched):
         if not columns:
             return (xp.zeros((many, 1)),) * 2
 
-        # The inner products of the columns, less their parts along the basis, and with what is left.
+        # The columns' inner products with what is left, and with each other beyond the basis.
         *along, right = ([_inner(column, vector) for column in columns] for vector in vectors)
         matrix = {}
-        for i, j in zip(*np.triu_indices(len(columns)), strict=True):
+        for i, j in combinations_with_replacement(range(len(columns)), 2):
             whole = _inner(columns[i] * columns[j], weights) * (1 + _RIDGE * epsilon() * (i == j))
             matrix[i, j] = matrix[j, i] = whole - sum(part[i] * part[j] for part in along)
         box = limits_of(self.box, heights)
@@ -197,7 +198,7 @@ class Projection(Batched):
     def _slopes(
         self, model: Array, params: list[Array], among: Sequence[int], fixed: Array = None
     ) -> list[Array]:
-        """The model's derivatives in some parameters, without the work that only its value needs."""
+        """The model's derivatives in some parameters, without the work for its value."""
         layout, fixed = self.spec.layout, self.outline.curve.data.fixed if fixed is None else fixed
         wanted = tuple((layout.free[i],) for i in among)
         return list(model.derivatives(layout.merge(params, fixed), wanted)) if wanted else []

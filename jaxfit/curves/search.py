@@ -116,7 +116,7 @@ def _unsearched(whole: Projection, params: Array) -> _Best:
 def _attempt_with_sign(
     state: tuple[_Best, Array], whole: Projection, thin: Projection, held: Array
 ) -> tuple[_Best, Array]:
-    """An attempt with the heights of the peaks of one sign, or any if that is zero, and the next."""
+    """An attempt with peaks of one sign, or any if that is zero. The next sign is returned too."""
     best, sign = state
     peaks = shared([i in peaks_of(whole.spec.structure) for i in range(len(best.params))])
     lower, upper = thin.box or (shared([-np.inf]), shared([np.inf]))

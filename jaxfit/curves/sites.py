@@ -76,7 +76,7 @@ def sites_of(structure: Structure) -> tuple[Site, ...]:
 
 @lru_cache(maxsize=128)
 def features_of(structure: Structure) -> frozenset[int]:
-    """The locations at which something happens, such as a peak or a break, unlike that of a pole."""
+    """The locations at which something happens, such as a peak or a break, but not a pole."""
 
     def is_feature(node: int) -> bool:
         for consumer in structure.consumers[node]:

@@ -207,3 +207,23 @@ def test_the_predictors_of_a_spot_are_never_swapped():
     # jit sorts the keys, so their order says nothing.
     with pytest.raises(ValueError, match="do not say which predictor"):
         jax.jit(lambda x: jf.fit_curve("gaussian_2d", x, z))({"lon": u, "lat": v})
+
+
+@pytest.mark.parametrize("length", [8, 16, 200])
+@pytest.mark.parametrize("name", ["dose_response", "gaussian", "logistic"])
+def test_flat_data_are_unidentified_at_any_length(name, length):
+    x = np.geomspace(0.01, 10, length) if name == "dose_response" else np.linspace(1, 10, length)
+    with quietly():
+        fit = jf.fit_curve(name, x, np.random.default_rng(0).normal(100, 7, (COUNT, length)))
+    assert np.mean(fit.status == jf.Status.UNIDENTIFIED) > 0.85
+    assert np.mean(fit.status == jf.Status.NOT_CONVERGED) <= 0.01
+
+
+def test_an_active_compound_of_eight_points_is_not_taken_for_flat():
+    rng, dose = np.random.default_rng(0), 1e-5 / 3.0 ** np.arange(8)
+    y = 100 / (1 + dose / 10 ** rng.uniform(-7, -6.3, (COUNT, 1))) + rng.normal(0, 4, (COUNT, 8))
+    # This start is no better than a flat line.
+    for start in (None, {"bottom": 0, "top": 100, "ec50": 1e30, "hill": -20}):
+        with quietly():
+            fit = jf.fit_curve("dose_response", dose, y, start=start)
+        assert fit.ok.mean() > 0.95

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import voigt_profile
 from support import PEAK, X, assert_close, assert_same_fit, peak, peaks, quietly
 
 import jaxfit as jf
@@ -43,13 +44,12 @@ def test_fits_as_well_as_the_truth_in_any_units(model):
 def test_a_mixed_batch_gets_the_answers_that_its_datasets_get_alone():
     rng = np.random.default_rng(0)
     a, mu, s = (rng.uniform(*ends, (1500, 1)) for ends in [(-5, 5), (-4, 4), (0.2, 1.5)])
-    # A few datasets are unlike any that the first searches are likely to meet.
+    # A few datasets are unlike all the rest.
     a[::250], s[::250] = 1e6, 0.12
     y, squares = noisy(peak(X, a, mu, s, 1), rng)
     fit = jf.fit_curve(PEAK, X, y)
     assert (fit.rss <= squares).all()
     assert (fit.params["s"] > 0).all()
-    # So few datasets are each searched on their own.
     assert_same_fit(fit[::25], jf.fit_curve(PEAK, X, y[::25]), 1e-6)
 
 
@@ -165,3 +165,132 @@ def test_candidates_for_counts_are_ranked_by_their_likelihood():
     # Weights from a curve that dips to the zero at 2.5 count against every curve that does not.
     fit = jf.fit_curve("exponential_decay + gaussian", x, left + right, errors="poisson")
     assert_close(fit.params, {"gaussian_A": 6.996, "gaussian_B": 4.998, "gaussian_C": 1.069}, 0.01)
+
+
+def test_a_clear_peak_near_the_edge_is_not_fitted_as_a_dip():
+    rng = np.random.default_rng(0)
+    a, mu, s = (rng.uniform(*ends, (600, 1)) for ends in [(2, 3), (2.5, 4), (1.2, 1.8)])
+    noise = rng.normal(0, 0.3, (600, len(X)))
+    fit = jf.fit_curve(PEAK, X, peak(X, a, mu * rng.choice([-1, 1], mu.shape), s, 0) + noise)
+    assert fit.ok.mean() > 0.99
+    assert (fit.rss <= (noise**2).sum(axis=1))[fit.ok].all()
+
+
+def test_no_answer_depends_on_the_batch_or_the_units():
+    y = peak(X, 1, -2, 0.6, 0) + np.random.default_rng(0).normal(0, 0.5, (150, len(X)))
+    with quietly():
+        fit = jf.fit_curve(PEAK, X, y)
+        own_x = jf.fit_curve(PEAK, np.tile(X, (60, 1)), y[:60])
+        scaled = jf.fit_curve(PEAK, 3e-7 * X, 7e9 * y[:60])
+        alone = [jf.fit_curve(PEAK, X, row).status for row in y[:8]]
+    assert 0.2 < fit.ok.mean() < 0.95
+    assert list(fit.status[:8]) == alone
+    for other, unit in ((own_x, 1), (scaled, 3e-7)):
+        assert list(other.status) == list(fit.status[:60])
+        assert_allclose(other[other.ok].params["mu"] / unit, fit[:60][other.ok].params["mu"], 1e-4)
+
+
+def four_peaks(x, a, m, s, b, n, t, c, o, u, d, p, v, level, slope):
+    terms = (a, m, s), (b, n, t), (c, o, u), (d, p, v)
+    return sum(h * np.exp(-(((x - at) / w) ** 2)) for h, at, w in terms) + level + slope * x
+
+
+SHAPES = {
+    "gaussian": lambda d: np.exp(-(d**2) / 2),
+    "lorentzian": lambda d: 1 / (1 + d**2),
+    "voigt": lambda d: 2.6 * voigt_profile(d, 0.7, 0.4),
+}
+
+
+@pytest.mark.parametrize(
+    ("shape", "signs", "model"),
+    [
+        ("gaussian", [1] * 5, None),
+        ("gaussian", [-1] * 4, four_peaks),
+        ("lorentzian", [1, -1, 1], None),
+        pytest.param("gaussian", [1] * 8, None, marks=pytest.mark.exhaustive),
+        pytest.param("voigt", [1] * 3, None, marks=pytest.mark.exhaustive),
+    ],
+)
+def test_overlapping_peaks_on_a_slope_fit_as_well_as_the_truth(shape, signs, model):
+    rng, x, size = np.random.default_rng(0), np.linspace(0, 100, 200), (6, len(signs), 1)
+    centres = np.cumsum(rng.uniform(7, 10, size), axis=1)
+    centres += 50 - centres.mean(axis=1, keepdims=True)
+    heights = rng.uniform(0.3, 1, size) * np.array(signs)[:, None]
+    truth = (heights * SHAPES[shape]((x - centres) / rng.uniform(2, 3.5, size))).sum(axis=1)
+    noise = rng.normal(0, 0.01, truth.shape)
+    with quietly():
+        model = model or " + ".join([shape] * len(signs) + ["linear"])
+        fit = jf.fit_curve(model, x, truth + 0.1 + 0.001 * x + noise)
+    assert (fit.rss <= (noise**2).sum(axis=1)).all()
+
+
+def by_where(x, knot, level, left, right):
+    return level + np.where(x < knot, left, right) * (x - knot)
+
+
+def by_pieces(x, knot, level, left, right):
+    sides = [lambda v: level + left * (v - knot), lambda v: level + right * (v - knot)]
+    return np.piecewise(x, [x < knot], sides)
+
+
+def by_mask(x, knot, level, left, right):
+    return level + left * x + right * (x - knot) * (x > knot)
+
+
+def least_squares_over(designs, y):
+    """For each row of y, the least sum of squares that any of some design matrices leaves."""
+    bases = np.linalg.qr(designs)[0]
+    return (y**2).sum(axis=1) - ((bases.mT @ y.T) ** 2).sum(axis=1).max(axis=0)
+
+
+@pytest.mark.parametrize(
+    "model", ["a + b*x + c*max(x - k, 0)", "a + b*x + c*abs(x - k)", by_where, by_pieces, by_mask]
+)
+def test_a_breakpoint_is_found_however_it_is_written(model):
+    rng = np.random.default_rng(0)
+    x = np.sort(rng.uniform(0, 10, 40))
+    y = x - 2 * np.maximum(x - rng.uniform(3, 7, (40, 1)), 0) + rng.normal(0, 0.5, (40, 40))
+    knots = np.r_[x[1:-1], np.linspace(x[1], x[-2], 2000)][:, None]
+    designs = np.stack(np.broadcast_arrays(1, x, np.maximum(x - knots, 0)), axis=-1)
+    fit = jf.fit_curve(model, x, y)
+    assert fit.ok.all()
+    assert (fit.rss <= least_squares_over(designs, y) * (1 + 1e-6)).all()
+
+
+def test_a_jump_falls_in_the_best_gap():
+    rng, x = np.random.default_rng(0), np.linspace(0, 10, 200)
+    y = (x > rng.uniform(1, 9, (30, 1))) + rng.normal(0, 0.4, (30, len(x)))
+    designs = np.stack(np.broadcast_arrays(1.0, x > x[:-1, None]), axis=-1)
+    with quietly():
+        fit = jf.fit_curve(lambda x, k, low, high: np.where(x < k, low, high), x, y)
+    assert_allclose(fit.rss, least_squares_over(designs, y))
+    # Anywhere within that gap fits as well.
+    assert (fit.status == jf.Status.UNIDENTIFIED).all()
+
+
+def test_complex_values_inside_a_real_model():
+    def response(f, gain, f0, q):
+        return gain * np.abs(1 / (1 + 2j * q * (f - f0) / f0))
+
+    rng, f = np.random.default_rng(0), 5e9 + np.linspace(-1e6, 1e6, 101)
+    y, squares = noisy(response(f, 0.02, 5e9 + rng.uniform(-6e5, 6e5, (10, 1)), 3e4), rng)
+    fit = jf.fit_curve(response, f, y)
+    assert fit.ok.all()
+    assert (fit.rss <= squares).all()
+
+
+def test_absent_peaks_leave_the_others_their_errors():
+    rng, x, places = np.random.default_rng(0), np.linspace(0, 100, 300), np.linspace(15, 85, 5)
+    heights = rng.uniform(0.5, 2, (40, 5)) * (rng.random((40, 5)) > 0.2)
+    y = heights @ np.exp(-(((x - places[:, None]) / 2) ** 2)) + rng.normal(0, 0.03, (40, len(x)))
+    model = " + ".join(f"a{i}*exp(-((x - m{i})/s{i})^2)" for i in range(5)) + " + c"
+    start, bounds = {"c": 0}, {}
+    for i, place in enumerate(places):
+        start |= {f"a{i}": 1, f"m{i}": place + 0.5, f"s{i}": 2.5}
+        bounds |= {f"a{i}": (0, None), f"m{i}": (place - 3, place + 3), f"s{i}": (0.5, 5)}
+    with quietly():
+        fit = jf.fit_curve(model, x, y, start=start, bounds=bounds)
+    found, errors = (np.stack([a[f"a{i}"] for i in range(5)], 1) for a in (fit.params, fit.stderr))
+    assert (np.abs(found - heights) < 5 * errors)[heights > 0].all()
+    assert (fit.status <= jf.Status.UNIDENTIFIED).all()
