@@ -99,7 +99,8 @@ class SampleLikelihood(LikelihoodObjective):
         self.box = self.coordinates.box()
         # Under truncation a parameter can cease to matter, as a location does far from the window.
         self.regular = not (spec.structure.regressed or spec.kinds.truncated)
-        self.smoothed = purpose != Purpose.FIT and bool(spec.has_corners or natives.walls)
+        rough = spec.method == "mle" and bool(spec.has_corners or natives.walls)
+        self.smoothed = rough and purpose != Purpose.FIT
         if self.smoothed:
             term = Term(family, spec.kinds, "smoothed")
             target = shared(_PROFILE_BLUR if spec.has_corners else least_blur())

@@ -157,7 +157,8 @@ def test_a_first_fit_and_its_distribution_compile_nothing(family):
     with compilations() as seen, quietly():
         jf.fit_distribution(family, x, right_censored=censored, **known(family))
         fit = jf.fit_distribution(family, x, **known(family))
-        member = jf.distribution(family, **fit.params, **{"n": n for n in known(family).values()})
+        trials = {"n": known(family)["trials"]} if family == "binomial" else {}
+        member = jf.distribution(family, **fit.params, **trials)
         member.moments()
         member.hazard(member.sample(10, seed=0))
     assert not seen

@@ -1,5 +1,6 @@
 """The estimators other than maximum likelihood."""
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -159,3 +160,15 @@ def test_least_squares_on_plotting_positions_with_counts_and_censoring(method, p
     assert_minimum(objective, fit)
     peer = frozen("weibull", fit)
     assert_allclose(fit.loglik, np.where(censored, peer.logsf(x), peer.logpdf(x)).sum())
+
+
+@pytest.mark.exhaustive
+def test_spacings_have_a_derivative_where_the_likelihood_has_a_corner():
+    x, change = np.random.default_rng(0).normal(size=(2, 30)) * [[1], [1e-5]]
+
+    def scale(x):
+        return jf.fit_distribution("laplace", x, method="spacings", search=False).params["scale"]
+
+    with jax.enable_x64():
+        found = np.asarray(jax.jit(jax.grad(scale))(x)) @ change
+    assert_allclose(found, (scale(x + change) - scale(x - change)) / 2, rtol=1e-4)
