@@ -18,8 +18,8 @@ from jaxfit.curves.sites import peaks_of, switches_of
 from jaxfit.curves.structure import MOVES_VALUES, SUMS
 from jaxfit.solver.local import is_exact
 
-# Standard deviations of the correlation between neighbours, which white noise exceeds three times
-# in a thousand. A false alarm costs a search, which is as much as a hundred fits.
+# Standard deviations of the correlation between neighbours, which white noise exceeds at most three
+# times in a thousand. A false alarm costs a search, which is as much as a hundred fits.
 _ALARM = 2.8
 # The variances that a curve must explain to be a signal. The best peak in 64 values of noise
 # explains as many about once in a hundred times.

@@ -203,7 +203,7 @@ class Drawer:
 
     def _probes(self, choices: Array) -> Array:
         """The two ends of the data, a point that the draw chose, and another."""
-        return stack([*self._ends, self._point(choices[0]), self._point(1 - choices[0])])
+        return stack([*self._ends, *self._point(stack([choices[0], 1 - choices[0]]))])
 
     def _read(self, probes: Array, nonlinear: list[Array], nodes: list[int]) -> list[Array]:
         """The values of some nodes at a few points, for candidates along any further axes."""

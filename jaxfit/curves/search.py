@@ -73,6 +73,7 @@ class _Best(NamedTuple):
     rounds: Array
     settled: Array
     white: Array
+    """Whether its residuals look like noise."""
     doubtful: Array
 
 
@@ -86,17 +87,16 @@ def search(outline: Outline, held: Array, params: Array) -> tuple[Array, Array, 
     if len(peaks_of(outline.spec.structure)) < 2:
         best = _attempt(first, *context)
     else:
-        attempts = first, xp.ones(1, np.int32)
-        best = iterate(_attempt_with_sign, lambda state, *_: ~state[0].settled, attempts, *context)[
-            0
-        ]
+        state = first, xp.ones(1, np.int32)
+        best, _ = iterate(_attempt_with_sign, lambda state, *_: ~state[0].settled, state, *context)
 
-    whole = whole.near(best.params)
-    found, origin = (whole.solve(a) for a in (rows(best.params, whole.nonlinear), best.origin))
+    whole, found = whole.near(best.params), best.params
+    if thin.outline is not outline:
+        found = whole.solve(rows(found, whole.nonlinear))
     before, after = whole.misfit(params), whole.misfit(found)
     gain = before - after - 1e-6 * before / outline.count
     worse = ~is_exact(gain, outline.rounding) | is_spurious(outline, params)
-    return whole.usable(found), origin, xp.isfinite(best.value) & worse
+    return whole.usable(found), whole.solve(best.origin), xp.isfinite(best.value) & worse
 
 
 def _roles(structure: Structure) -> list[int]:
@@ -154,9 +154,8 @@ def _improve(
         thin = thin.replace(active=_term_of(structure, structure.linear) <= best.rounds)
     each, part, kept = repeat((whole, thin, held), slots)
     starts = _starts(repeat(best, slots), each, part.near(nears), kept, as_columns(roles, count))
-    starts = xp.where(
-        as_columns(joins, count), as_columns(given[:, None] + 0 * roles, count), starts
-    )
+    given = as_columns(xp.broadcast_to(given[:, None], (len(given), slots, count)), count)
+    starts = xp.where(as_columns(joins, count), given, starts)
 
     box = holding(~xp.isnan(kept), kept, limits_of(part.box, part.nonlinear))
     limit = xp.where(best.rounds < last, _BUILDING_ITERATIONS, _ITERATIONS)

@@ -37,12 +37,18 @@ def solve(strategy: Strategy, batch: Scheduler) -> None:
         batch.run(stages.solve_directly, _due(Descent.EXACT))
         return
 
+    by_newton = _due(Descent.NEWTON, Descent.BUNDLE)
+
+    def untested(state: State) -> Any:
+        """After a search the null-model test can tell more, so it is due again."""
+        return bool(strategy.is_noise) & _may_be_noise(strategy, state)
+
     def newton_round() -> None:
         batch.run(stages.descend, _due(Descent.NEWTON))
         if strategy.corners:
             batch.run(stages.descend_to_corner, _due(Descent.BUNDLE))
         if strategy.is_noise:
-            batch.run(stages.test_null_model, lambda state: _may_be_noise(strategy, state))
+            batch.run(stages.test_null_model, untested)
 
     def careful_round() -> None:
         if strategy.absent:
@@ -56,19 +62,15 @@ def solve(strategy: Strategy, batch: Scheduler) -> None:
         if strategy.descent == Descent.OPTIMISER:
             batch.run(stages.optimise, _due(Descent.OPTIMISER))
         if strategy.descent in (Descent.OPTIMISER, Descent.NEWTON):
-            batch.repeat(newton_round, _due(Descent.NEWTON, Descent.BUNDLE))
+            batch.repeat(newton_round, lambda state: by_newton(state) | untested(state))
         batch.repeat(careful_round, _due(Descent.CAREFUL))
         if strategy.search:
             batch.run(stages.search, lambda state: _needs_search(strategy, state))
-        if strategy.is_noise:
-            batch.run(
-                stages.test_null_model, lambda s: _may_be_noise(strategy, s) & ~_is_descending(s)
-            )
-        batch.run(stages.explain_failure, _is_unexplained)
+        batch.run(stages.explain_failure, lambda state: _is_unexplained(state) & ~untested(state))
         if strategy.canonicalise:
             batch.run(stages.canonicalise, _needs_canonical_form)
 
-    batch.repeat(attempt, _is_descending)
+    batch.repeat(attempt, lambda state: _is_descending(state) | untested(state))
 
 
 def first_stage(strategy: Strategy) -> stages.Stage:
