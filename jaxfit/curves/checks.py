@@ -14,7 +14,7 @@ from jaxfit.curves.builtin import by_name, lone_builtin
 from jaxfit.curves.curve import Params
 from jaxfit.curves.outline import Outline, real_nodes, shifted
 from jaxfit.curves.projection import Projection, project_out, rows
-from jaxfit.curves.sites import peaks_of, switches_of
+from jaxfit.curves.sites import peaks_of, switches_of, unlike_peaks
 from jaxfit.curves.structure import MOVES_VALUES, SUMS
 from jaxfit.solver.local import is_exact
 
@@ -104,7 +104,7 @@ def is_doubtful(outline: Outline, params: Array) -> Array:
         # The chance that a wrong basin comes so close is about that share to half the spare points.
         structured &= ~(left <= xp.minimum(0.01, _CHANCE ** (2 / (outline.count - len(params)))))
     doubted = structured | weak | sparse_wave(outline) | is_spurious(outline, params)
-    doubted |= _has_a_break(outline, params)
+    doubted |= _has_a_break(outline, params) | bool(unlike_peaks(outline.spec.structure))
     if len(outline.spec.structure.terms) > 1:
         doubted |= judge_terms(outline, params).doubtful
     if builtin and builtin.doubtful:

@@ -34,18 +34,18 @@ from jaxfit.curves.checks import Terms, is_spurious, judge_terms, residual_patte
 from jaxfit.curves.draws import CHOICES, Drawer, uniforms
 from jaxfit.curves.outline import Outline, real_nodes
 from jaxfit.curves.projection import Projection, limits_of, rows
-from jaxfit.curves.sites import breaks_of, leading_pair, peaks_of
+from jaxfit.curves.sites import breaks_of, leading_pair, peaks_of, unlike_peaks
 from jaxfit.curves.structure import Structure
 from jaxfit.solver.local import Box, holding, is_exact
 from jaxfit.solver.newton import minimize, resolution
 
-# What each start of a round does with the best fit so far: it goes on from there, draws every
-# parameter afresh, or some of them, or those of one term, or it splits a term in two, or it
-# moves a breakpoint into a gap nearby.
-_GO_ON, _FRESH, _VARY, _HOP, _MOVE, _SPLIT = range(6)
+# What each start of a round does with the best fit so far. It goes on from there, draws every
+# parameter afresh or some of them, moves a breakpoint into a gap nearby, swaps two unlike peaks,
+# draws the parameters of one term, or splits a term in two.
+_GO_ON, _FRESH, _VARY, _HOP, _SWAP, _MOVE, _SPLIT = range(7)
 _ROLES = [_GO_ON, *[_FRESH] * 4, *[_VARY] * 3]
 _ROLES_IN_A_SUM = [_GO_ON, _FRESH, _VARY, _MOVE, _MOVE, _SPLIT, _SPLIT, _SPLIT]
-_DRAWS = 16
+_DRAWS, _SWAPS = 16, 4
 # How many points a breakpoint hops over, at least and at most. Two rounds try each band each way.
 _HOPS = np.array([(1, 1), (2, 2), (3, 3), (4, 6), (7, 15), (16, 60)])
 # These bound what a search can cost. A sum takes another round, a short one, for each of its terms.
@@ -92,7 +92,7 @@ def search(outline: Outline, held: Array, params: Array) -> tuple[Array, Array, 
 
     whole, found = whole.near(best.params), best.params
     if thin.outline is not outline:
-        found = whole.solve(rows(found, whole.nonlinear))
+        found = _on_all_points(whole, found, context[2])
     before, after = whole.misfit(params), whole.misfit(found)
     gain = before - after - 1e-6 * before / outline.count
     worse = ~is_exact(gain, outline.rounding) | is_spurious(outline, params)
@@ -101,7 +101,8 @@ def search(outline: Outline, held: Array, params: Array) -> tuple[Array, Array, 
 
 def _roles(structure: Structure) -> list[int]:
     roles = _ROLES_IN_A_SUM if len(structure.terms) > 1 else _ROLES
-    return roles + [_HOP] * len(_HOPS) * bool(breaks_of(structure))
+    roles = roles + [_HOP] * len(_HOPS) * bool(breaks_of(structure))
+    return roles + [_SWAP] * min(len(unlike_peaks(structure)), _SWAPS)
 
 
 def _unsearched(whole: Projection, params: Array) -> _Best:
@@ -191,6 +192,7 @@ def _judged(best: _Best, outline: Outline, signed: Array) -> _Best:
     else:
         doubtful |= terms.doubtful
         settled = best.stale >= xp.where(signed | ~doubtful, *_PATIENCE)
+    settled &= best.stale * _SWAPS >= len(unlike_peaks(structure))
     if breaks := len(breaks_of(structure)):
         settled, most = settled & (best.stale >= 2 * breaks), _MOST_ROUNDS
     settled = xp.where(sparse_wave(outline), rounds >= _MOST_ROUNDS, settled | (rounds >= most))
@@ -225,8 +227,11 @@ def _starts(best: _Best, whole: Projection, thin: Projection, held: Array, roles
         own = builtin.draw(whole.outline, (as_float(serial // 2 % 8) + luck[0]) / 8)
         drawn = xp.where(xp.isnan(held)[:, None], stack(by_place(whole.spec, own)), candidates)
         candidates = xp.where(slot % 2 == 1, drawn, candidates)
-    if breaks_of(structure):
-        hops = _hops(whole.outline, best, slots - 1 - slot, luck[0])
+    if breaks := len(breaks_of(structure)):
+        band = (slot // 2 + len(_HOPS) // 2 * best.rounds) % len(_HOPS)
+        least, most = (pick(shared(ends), band) for ends in _HOPS.T)
+        hops = (least + (luck[0] * (most + 1 - least)).astype(np.int32)) * (1 - 2 * (slot % 2))
+        hops = _hops(whole.outline, best.params, best.rounds // 2 % breaks, hops)
         candidates = xp.where((roles == _HOP) & xp.isnan(held)[:, None], hops, candidates)
 
     basis, left = thin.beyond(candidates[:, 0], structure.baseline)
@@ -238,30 +243,55 @@ def _starts(best: _Best, whole: Projection, thin: Projection, held: Array, roles
     chosen = pick(candidates, xp.argmin(xp.where(spurious, xp.inf, squares), 0), 1)
     if best.terms is not None:
         chosen = xp.where((roles == _SPLIT) & splits, split, chosen)
+    if unlike_peaks(structure):
+        swapped = _swapped(structure, base, best.rounds * _SWAPS + slot)
+        chosen = xp.where(roles == _SWAP, swapped, chosen)
     return xp.where(roles == _GO_ON, base, chosen)
 
 
-def _hops(outline: Outline, best: _Best, slot: Array, luck: Array) -> Array:
-    """Candidates with one breakpoint in the middle of another gap, so many points on or back."""
+def _hops(outline: Outline, params: Array, which: Any, hops: Array) -> Array:
+    """Candidates with one of the breakpoints in the middle of a gap, so many points on or back."""
     structure, curve = outline.spec.structure, outline.curve
-    breaks, band = breaks_of(structure), (slot // 2 + len(_HOPS) // 2 * best.rounds) % len(_HOPS)
-    least, most = (pick(shared(ends), band) for ends in _HOPS.T)
-    hop = (least + (luck * (most + 1 - least)).astype(np.int32)) * (1 - 2 * (slot % 2))
-    nodes = [node for site in breaks for node in (site.term, site.other)]
-    values, found = real_nodes(curve.model, curve.merged(best.params), nodes), best.params[:, None]
-    for k, site in enumerate(breaks):
+    nodes = [node for site in breaks_of(structure) for node in (site.term, site.other)]
+    values, found = real_nodes(curve.model, curve.merged(params), nodes), params[:, None]
+    for k, site in enumerate(breaks_of(structure)):
         # The values of the parameter at which the break falls on each of the points.
-        places = (
-            site.cancels
-            * values[2 * k + 1]
-            * xp.where(values[2 * k] * best.params[site.param] < 0, -1, 1)
-        )
-        places = xp.sort(xp.where(outline.used, places, xp.inf), axis=0)
-        gap = (places < best.params[site.param]).sum(0) + hop
-        gap = xp.clip(gap, 1, outline.count - 1).astype(np.int32)
-        moves = (positions(len(found)) == site.param) & (best.rounds // 2 % len(breaks) == k)
-        found = xp.where(moves[:, None], (pick(places, gap - 1) + pick(places, gap)) / 2, found)
+        sign = xp.where(values[2 * k] * params[site.param] < 0, -site.cancels, site.cancels)
+        places = xp.sort(xp.where(outline.used, sign * values[2 * k + 1], xp.inf), axis=0)
+        gap = xp.clip((places < params[site.param]).sum(0) + hops, 1, outline.count - 1)
+        middles = sum(pick(places, gap.astype(np.int32) - side) for side in (0, 1)) / 2
+        moves = (positions(len(params)) == site.param) & (which == k)
+        found = xp.where(moves[:, None], middles, found)
     return rows(found, structure.nonlinear)
+
+
+def _on_all_points(whole: Projection, params: Array, held: Array) -> Array:
+    """A fit to thinned data, for the whole. No descent moves a jump past the points between."""
+    structure, nonlinear = whole.spec.structure, rows(params, whole.nonlinear)
+    if not (breaks := len(breaks_of(structure))):
+        return whole.solve(nonlinear)
+    basis, left = whole.beyond(nonlinear, structure.baseline)
+    # The first hops reach over some of the thinned points, and each scan is four times finer.
+    scans = max(whole.outline.curve.length.bit_length() - 6, 2) // 2
+
+    def scan(turn: Any, params: Array) -> Array:
+        hops = (positions(_DRAWS) - _DRAWS // 2) << 2 * (scans - 1 - turn // breaks)
+        moved = _hops(whole.outline, params, turn % breaks, hops)
+        moved = xp.where(xp.isnan(held)[:, None], moved, held[:, None])
+        squares, _ = whole.screen(moved, structure.heights, basis, left)
+        return whole.solve(pick(moved, xp.argmin(squares, 0), 1))
+
+    return for_each(scans * breaks, scan, params)
+
+
+def _swapped(structure: Structure, base: Array, serial: Array) -> Array:
+    """The nonlinear parameters with the places of two unlike peaks exchanged."""
+    pairs = unlike_peaks(structure)
+    orders = np.tile(np.arange(len(base))[:, None], len(pairs))
+    for k, pair in enumerate(pairs):
+        places = [structure.nonlinear.index(param) for param in pair]
+        orders[places, k] = places[::-1]
+    return pick(base, pick(shared(orders), serial % len(pairs), 1))
 
 
 def _moves_of_terms(

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from enum import IntEnum
 from functools import lru_cache
+from itertools import combinations
 from typing import NamedTuple
 
 from jaxfit.curves.structure import MOVES_VALUES, SUMS, Structure
@@ -96,6 +97,18 @@ def peaks_of(structure: Structure) -> tuple[int, ...]:
     """The heights of the terms that have one, and a feature such as a peak or a step."""
     located = (t for t in structure.terms if not features_of(structure).isdisjoint(t.params))
     return tuple(term.heights[0] for term in located if len(term.heights) == 1)
+
+
+@lru_cache(maxsize=128)
+def unlike_peaks(structure: Structure) -> tuple[tuple[int, int], ...]:
+    """The locations of each two peaks of different shapes, which fit nearly as well exchanged."""
+    features = features_of(structure)
+    peaks = (term for term in structure.terms if set(term.heights) & set(peaks_of(structure)))
+    shapes: dict[int, list[str]] = {min(features & set(term.params)): [] for term in peaks}
+    for index, node in enumerate(structure.nodes):
+        if len(own := structure.free_in(index) & shapes.keys()) == 1 and node.op not in SUMS:
+            shapes[own.pop()].append(node.op)
+    return tuple((a, b) for a, b in combinations(shapes, 2) if shapes[a] != shapes[b])
 
 
 @lru_cache(maxsize=128)

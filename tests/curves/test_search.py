@@ -294,3 +294,19 @@ def test_absent_peaks_leave_the_others_their_errors():
     found, errors = (np.stack([a[f"a{i}"] for i in range(5)], 1) for a in (fit.params, fit.stderr))
     assert (np.abs(found - heights) < 5 * errors)[heights > 0].all()
     assert (fit.status <= jf.Status.UNIDENTIFIED).all()
+
+
+def test_unlike_peaks_each_find_their_own_place():
+    rng = np.random.default_rng(0)
+    first = rng.choice([3, 7], (20, 1))
+    truth = np.exp(-2 * (T - first) ** 2) + 1 / (1 + ((T - 10 + first) / 0.5) ** 2)
+    y, squares = noisy(truth, rng)
+    assert (jf.fit_curve("gaussian + lorentzian", T, y).rss <= squares).all()
+
+
+def test_a_jump_in_a_long_dataset_falls_in_its_gap():
+    x = np.linspace(0, 10, 20_000)
+    y, squares = noisy(1.0 * (x > np.array([[3.217], [6.5]])), np.random.default_rng(0))
+    with quietly():
+        fit = jf.fit_curve(lambda x, k, low, high: np.where(x < k, low, high), x, y)
+    assert (fit.rss <= squares).all()
