@@ -14,13 +14,13 @@ from jaxfit.curves.builtin import by_name, lone_builtin
 from jaxfit.curves.curve import Params
 from jaxfit.curves.outline import Outline, real_nodes, shifted
 from jaxfit.curves.projection import Projection, project_out, rows
-from jaxfit.curves.sites import peaks_of, switches_of, unlike_peaks
+from jaxfit.curves.sites import fractions_of, peaks_of, switches_of, unlike_peaks
 from jaxfit.curves.structure import MOVES_VALUES, SUMS
 from jaxfit.solver.local import is_exact
 
-# Standard deviations of the correlation between neighbours, which white noise exceeds at most three
-# times in a thousand. A false alarm costs a search, which is as much as a hundred fits.
-_ALARM = 2.8
+# The standard deviations at which residuals are not noise, which a normal score exceeds once in
+# 2,000 times. A false alarm costs a search, which is as much as a hundred fits.
+_ALARM = 3.3
 # The variances that a curve must explain to be a signal. The best peak in 64 values of noise
 # explains as many about once in a hundred times.
 _SIGNAL = 18
@@ -55,7 +55,7 @@ _GENTLE = MOVES_VALUES | SUMS | {
 
 
 def is_white(series: Array, count: Array, fitted: int = 0, waves: bool = False) -> Array:
-    """Whether neighbours are as unrelated as in noise, which fails 3 times in 1,000 for each lag.
+    """Whether neighbours are as unrelated as in noise, which fails once or twice in 1,000 times.
 
     The series is in order of x, with `count` values and then zeros. It is what a fit of `fitted`
     parameters has left. With `waves`, neighbours that are opposite count as readily as like ones.
@@ -65,9 +65,9 @@ def is_white(series: Array, count: Array, fitted: int = 0, waves: bool = False) 
     mean, squares, *products = sums([series, series**2, *lagged])
     # A quantile's residuals are not centred on zero.
     offset, root = mean**2 / count, xp.sqrt(count)
-    scores = (stack(products) - offset) / (squares - offset) * root
-    # Fitting makes neighbouring residuals a little less alike, which is no pattern.
-    return all_of((scores < _ALARM) & (scores + fitted / root > -(1.2 if waves else 2) * _ALARM))
+    # Fitting makes neighbouring residuals less alike, which would hide a pattern.
+    scores = (stack(products) - offset) / (squares - offset) * root + fitted / root
+    return all_of((scores < _ALARM) & (scores > -(1 if waves else 2) * _ALARM))
 
 
 class Pattern(NamedTuple):
@@ -107,6 +107,8 @@ def is_doubtful(outline: Outline, params: Array) -> Array:
     doubted |= _has_a_break(outline, params) | bool(unlike_peaks(outline.spec.structure))
     if len(outline.spec.structure.terms) > 1:
         doubted |= judge_terms(outline, params).doubtful
+    for fraction in fractions_of(outline.spec.structure):
+        doubted |= (params[fraction] < 0) | (params[fraction] > 1)
     if builtin and builtin.doubtful:
         doubted |= builtin.doubtful(outline, by_name(outline, params))
     return doubted

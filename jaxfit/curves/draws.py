@@ -20,7 +20,7 @@ from jaxfit.arrays.columns import (
 )
 from jaxfit.arrays.sums import maxima, sums
 from jaxfit.curves.outline import Outline, first_above, real_nodes
-from jaxfit.curves.sites import Kind, Site, features_of, sharpness, sites_of
+from jaxfit.curves.sites import Kind, Site, features_of, fractions_of, sharpness, sites_of
 from jaxfit.expressions.elementary import exp, log
 from jaxfit.expressions.jet import Jet
 
@@ -109,6 +109,8 @@ class Drawer:
             else:
                 value = self._at(site, values, own)
             value = xp.where(xp.isfinite(value), value, self._blind(own, 1.0))
+            if site.param in fractions_of(self.structure):
+                value = xp.where(own[3] < 0.8, own[1], value)
             value = self._inside(value, site.param, own[1])
             values[index] = xp.where(xp.isnan(given[index]), value, given[index])
         return values

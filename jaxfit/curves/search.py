@@ -34,9 +34,9 @@ from jaxfit.curves.checks import Terms, is_spurious, judge_terms, residual_patte
 from jaxfit.curves.draws import CHOICES, Drawer, uniforms
 from jaxfit.curves.outline import Outline, real_nodes
 from jaxfit.curves.projection import Projection, limits_of, rows
-from jaxfit.curves.sites import breaks_of, leading_pair, peaks_of, unlike_peaks
+from jaxfit.curves.sites import breaks_of, fractions_of, leading_pair, peaks_of, unlike_peaks
 from jaxfit.curves.structure import Structure
-from jaxfit.solver.local import Box, holding, is_exact
+from jaxfit.solver.local import Box, clip, holding, is_exact
 from jaxfit.solver.newton import minimize, resolution
 
 # What each start of a round does with the best fit so far. It goes on from there, draws every
@@ -51,9 +51,9 @@ _HOPS = np.array([(1, 1), (2, 2), (3, 3), (4, 6), (7, 15), (16, 60)])
 # These bound what a search can cost. A sum takes another round, a short one, for each of its terms.
 _ITERATIONS, _BUILDING_ITERATIONS = 25, 10
 _ROUNDS_PER_PARAMETER, _MOST_ROUNDS = 4, 24
-# The rounds in which a sum finds nothing better before it is left: with signs imposed or no sign
-# of trouble, and otherwise.
-_PATIENCE = 2, 8
+# The rounds in which a sum finds nothing better before it is left. With signs imposed it gets twice
+# as many if its residuals have a pattern, and without, four times as many if it is in any doubt.
+_PATIENCE = 2
 # A fit to counts has this many stages, each weighted by the curve of the one before. That leaves
 # this many variances of slack.
 _STAGES, _COUNTS_SLACK = 3, 3e-3
@@ -119,11 +119,13 @@ def _attempt_with_sign(
 ) -> tuple[_Best, Array]:
     """An attempt with peaks of one sign, or any if that is zero. The next sign is returned too."""
     best, sign = state
-    peaks = shared([i in peaks_of(whole.spec.structure) for i in range(len(best.params))])
-    lower, upper = thin.box or (shared([-np.inf]), shared([np.inf]))
-    lower = xp.where(peaks & (sign > 0), xp.clip(0, lower, upper), lower)
-    upper = xp.where(peaks & (sign < 0), xp.clip(0, lower, upper), upper)
-    thin = thin.replace(box=Box(lower, upper))
+    structure, index = whole.spec.structure, positions(len(best.params))
+    peaks = np.isin(index, peaks_of(structure))
+    # Outside its range, the fraction of a mixture could turn a peak over.
+    fractions = np.isin(index, list(fractions_of(structure))) & (sign != 0)
+    lower = xp.where(fractions | (peaks & (sign > 0)), 0, -xp.inf)
+    upper = xp.where(fractions, 1, xp.where(peaks & (sign < 0), 0, xp.inf))
+    thin = thin.replace(box=Box(*(clip(as_float(end), thin.box) for end in (lower, upper))))
     found = _attempt(_unsearched(whole, best.params), whole, thin, held, sign != 0)
     best = choose(found.value < best.value, found, best)
     settled = (sign == 0) | (xp.isfinite(best.value) & ~best.doubtful)
@@ -191,7 +193,7 @@ def _judged(best: _Best, outline: Outline, signed: Array) -> _Best:
         settled = xp.where(doubtful, (best.hits >= 4) & (rounds > most // 2), best.hits >= 2)
     else:
         doubtful |= terms.doubtful
-        settled = best.stale >= xp.where(signed | ~doubtful, *_PATIENCE)
+        settled = best.stale >= _PATIENCE * xp.where(signed, 1 + structured, 1 + 3 * doubtful)
     settled &= best.stale * _SWAPS >= len(unlike_peaks(structure))
     if breaks := len(breaks_of(structure)):
         settled, most = settled & (best.stale >= 2 * breaks), _MOST_ROUNDS

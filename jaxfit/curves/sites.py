@@ -93,6 +93,15 @@ def features_of(structure: Structure) -> frozenset[int]:
 
 
 @lru_cache(maxsize=128)
+def fractions_of(structure: Structure) -> frozenset[int]:
+    """The parameters p that appear as 1 - p, as in a mixture of two shapes."""
+    differences = (node.args for node in structure.nodes if node.op == "sub")
+    pairs = ((structure.nodes[first], second) for first, second in differences)
+    taken = {second for first, second in pairs if first.op == "literal" and first.apply == 1}
+    return frozenset(p for p in structure.nonlinear if structure.node_of(p) in taken)
+
+
+@lru_cache(maxsize=128)
 def peaks_of(structure: Structure) -> tuple[int, ...]:
     """The heights of the terms that have one, and a feature such as a peak or a step."""
     located = (t for t in structure.terms if not features_of(structure).isdisjoint(t.params))

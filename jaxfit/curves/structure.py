@@ -50,11 +50,10 @@ class Structure:
         for index, node in enumerate(self.nodes):
             for arg in dict.fromkeys(node.args):
                 self.consumers[arg].append(index)
-        chosen: set[int] = set()
-        # In a * (x - b) either could be linear, but not both. The outer one is the amplitude.
-        for param in sorted(range(len(layout.free)), key=self._depth):
-            if self._degrees(chosen | {param})[program.output] < _NONLINEAR:
-                chosen.add(param)
+        # In a * (x - b) either could be linear, but not both. The outer one is the amplitude,
+        # unless it stands in the way of several, as a continuum does that multiplies some dips.
+        order = sorted(range(len(layout.free)), key=self._depth)
+        chosen = max(self._affine_among(order), self._affine_among(order[1:]), key=len)
         self.linear = tuple(sorted(chosen))
         """Parameters in which, all together, the model is affine."""
         self.nonlinear = tuple(i for i in range(len(layout.free)) if i not in chosen)
@@ -162,6 +161,14 @@ class Structure:
                 pairs.add(tuple(differing))
         largest = [pair for pair in sorted(pairs) if not any(set(pair) < set(p) for p in pairs)]
         return tuple(tuple(zip(*pair, strict=True)) for pair in largest)
+
+    def _affine_among(self, params: list[int]) -> set[int]:
+        """Those of some parameters, taken in turn, in which together the model stays affine."""
+        chosen: set[int] = set()
+        for param in params:
+            if self._degrees(chosen | {param})[self.program.output] < _NONLINEAR:
+                chosen.add(param)
+        return chosen
 
     def _depth(self, param: int) -> int:
         level, depth = {self.node_of(param)}, 0

@@ -310,3 +310,11 @@ def test_a_jump_in_a_long_dataset_falls_in_its_gap():
     with quietly():
         fit = jf.fit_curve(lambda x, k, low, high: np.where(x < k, low, high), x, y)
     assert (fit.rss <= squares).all()
+
+
+def test_dips_in_a_continuum_that_multiplies_them():
+    rng = np.random.default_rng(0)
+    dips = (rng.uniform(0.2, 0.5, (10, 1)) * np.exp(-3 * (T - at) ** 2) for at in (2, 4, 6, 8))
+    y, squares = noisy(3 * (1 - sum(dips)), rng)
+    model = "k*(1" + "".join(f" - a{i}*exp(-((x - m{i})/s{i})^2)" for i in range(4)) + ")"
+    assert (jf.fit_curve(model, T, y).rss <= squares).all()
