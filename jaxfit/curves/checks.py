@@ -118,10 +118,12 @@ def _has_a_break(outline: Outline, params: Array) -> Array:
     """Whether the formula changes among the points. Each gap between them is then a basin."""
     switches, found = switches_of(outline.spec.structure), xp.zeros(1, bool)
     nodes = sorted(set().union(*switches))
-    values = nodes and real_nodes(outline.curve.model, outline.curve.merged(params), nodes)
+    if not nodes:
+        return found
+    values = real_nodes(outline.curve.model, outline.curve.merged(params), nodes)
     for switch in switches:
-        sides = [values[nodes.index(node)] for node in switch]
-        if len(difference := reduce(xp.subtract, sides)) == len(outline.x):
+        difference = reduce(xp.subtract, [values[nodes.index(node)] for node in switch])
+        if len(difference) == len(outline.x):
             low, high = outline.span_of(difference)
             found = found | ((low < 0) & (high > 0))
     return found
