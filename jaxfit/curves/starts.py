@@ -38,7 +38,7 @@ from jaxfit.solver.status import Status
 # The candidates in the table of a term with one parameter, with two, and with more.
 _TABLE = 48, 128, 160
 # The share of the signal that a candidate may miss merely because the table is coarse.
-_COARSENESS = 0.15
+_COARSENESS = 0.08
 # The skewness of y below which the peaks of a sum are taken to be dips.
 _SKEW_OF_DIPS = -0.3
 # The iterations that settle which of two candidates has the better basin.
