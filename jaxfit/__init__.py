@@ -2,6 +2,7 @@
 
 from jaxfit import objectives, special
 from jaxfit.adapters.scipy import curve_fit
+from jaxfit.api import fit_curve, fit_distribution, fit_likelihood
 from jaxfit.batch.process import cache_compilations
 from jaxfit.compare import Comparison, compare, likelihood_ratio_test
 from jaxfit.curves.model import Model
@@ -10,7 +11,6 @@ from jaxfit.distributions.families import FAMILIES as families
 from jaxfit.distributions.family import Family
 from jaxfit.distributions.observations import Intervals
 from jaxfit.distributions.starts import start_values
-from jaxfit.fit import fit_curve, fit_distribution, fit_likelihood
 from jaxfit.result import Fit
 from jaxfit.result.bootstrap import Bootstrap
 from jaxfit.result.lazy import LazyFit

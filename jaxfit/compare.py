@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxfit.api import fit_curve, fit_distribution
 from jaxfit.distributions.family import Family
 from jaxfit.distributions.observations import Intervals
 from jaxfit.distributions.resolve import resolve_family
-from jaxfit.fit import fit_curve, fit_distribution
-from jaxfit.inference.call import UnfitError
+from jaxfit.fitting.call import UnfitError
 from jaxfit.inputs.legend import Legend
 from jaxfit.inputs.options import choose
 from jaxfit.report.display import Summarised, Summary

@@ -14,9 +14,9 @@ import numpy as np
 from jax import Array
 
 from jaxfit.batch.elementwise import map_elements
+from jaxfit.curves.losses.quantile import QUANTILE_LOSSES, check_loss
+from jaxfit.curves.losses.robust import ROBUST
 from jaxfit.curves.options import Noise
-from jaxfit.curves.quantile import QUANTILE_LOSSES, check_loss
-from jaxfit.curves.robust import ROBUST
 from jaxfit.distributions.call import sample_arrays
 from jaxfit.distributions.checks import sample_rules
 from jaxfit.distributions.distribution import distribution

@@ -12,10 +12,10 @@ import jax
 
 from jaxfit.arrays.backend import using_jax
 from jaxfit.arrays.loops import tally
-from jaxfit.batch.graph import Graph
-from jaxfit.batch.interpreter import Interpreter
 from jaxfit.batch.meshes import tracing_without_mesh
 from jaxfit.batch.tiles import Columnwise, as_column, as_rows, over_tile
+from jaxfit.graphs.graph import Graph
+from jaxfit.graphs.interpreter import Interpreter
 
 # In the time that XLA takes to compile a function, NumPy can do about this much of its work. Both
 # grow with the length of the function.

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from jaxfit.arrays.backend import Array
-from jaxfit.curves import guesses
 from jaxfit.curves.curve import Params
-from jaxfit.curves.guesses import FWHM, Guess
-from jaxfit.curves.outline import Outline
+from jaxfit.curves.starts import guesses
+from jaxfit.curves.starts.guesses import FWHM, Guess
+from jaxfit.curves.starts.outline import Outline
 
 
 class Builtin(NamedTuple):

@@ -11,7 +11,7 @@ from jaxfit.batch.runner import map_rows
 from jaxfit.batch.settings import precision
 from jaxfit.batch.stacked import map_traced
 from jaxfit.curves.call import predictor_names
-from jaxfit.curves.linear import centred_values
+from jaxfit.curves.losses.linear import centred_values
 from jaxfit.curves.model import Formula
 from jaxfit.expressions.program import Program, Traced
 from jaxfit.inputs.arrays import is_traced, namespace, numbers_or_ragged

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfit.curves.quantile import QUANTILE_LOSSES
-from jaxfit.curves.robust import ROBUST
+from jaxfit.curves.losses.quantile import QUANTILE_LOSSES
+from jaxfit.curves.losses.robust import ROBUST
 from jaxfit.inputs.arrays import broadcasts_to, is_traced, numbers
 from jaxfit.inputs.datasets import Datasets
 from jaxfit.inputs.options import choose

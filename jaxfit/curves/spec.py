@@ -9,12 +9,12 @@ import numpy as np
 from jaxfit.batch.job import Purpose
 from jaxfit.curves.builtin import BuiltinTerm
 from jaxfit.curves.curve import Curve
-from jaxfit.curves.linear import Linear
-from jaxfit.curves.poisson import Poisson
-from jaxfit.curves.quantile import QUANTILE_LOSSES, Quantile
-from jaxfit.curves.robust import ROBUST, MEstimate
-from jaxfit.curves.squares import Squares
-from jaxfit.curves.starts import with_starts_and_checks
+from jaxfit.curves.losses.linear import Linear
+from jaxfit.curves.losses.poisson import Poisson
+from jaxfit.curves.losses.quantile import QUANTILE_LOSSES, Quantile
+from jaxfit.curves.losses.robust import ROBUST, MEstimate
+from jaxfit.curves.losses.squares import Squares
+from jaxfit.curves.starts.strategy import with_starts_and_checks
 from jaxfit.curves.structure import Structure, structure_of
 from jaxfit.expressions.program import Program
 from jaxfit.inputs.arrays import namespace

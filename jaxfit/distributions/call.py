@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from jaxfit.distributions.checks import COLUMN
-from jaxfit.distributions.design import Design, learn_designs
 from jaxfit.distributions.domains import LINKS, TRIALS
+from jaxfit.distributions.estimators.ranks import POSITIONS
 from jaxfit.distributions.family import Family
+from jaxfit.distributions.formulas.design import Design, learn_designs
 from jaxfit.distributions.observations import HIGH, LOW, Intervals, Kinds
-from jaxfit.distributions.ranks import POSITIONS
 from jaxfit.distributions.spec import METHODS, SampleSpec
 from jaxfit.distributions.structure import Part, Structure
 from jaxfit.inputs.arrays import check_mask, namespace

@@ -11,9 +11,9 @@ from jax import Array
 
 from jaxfit.batch.elementwise import map_elements
 from jaxfit.distributions.call import column_keys
-from jaxfit.distributions.coordinates import Linking
-from jaxfit.distributions.design import Design
 from jaxfit.distributions.distribution import Distribution
+from jaxfit.distributions.estimators.coordinates import Linking
+from jaxfit.distributions.formulas.design import Design
 from jaxfit.distributions.observations import Observed, Points, observe
 from jaxfit.distributions.spec import SampleSpec
 from jaxfit.distributions.structure import Part, Structure

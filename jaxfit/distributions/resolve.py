@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxfit.batch.graph import digest_of
 from jaxfit.batch.meshes import tracing_without_mesh
 from jaxfit.batch.settings import precision
 from jaxfit.distributions.families import FAMILIES
 from jaxfit.distributions.family import Family
 from jaxfit.distributions.sample import Sample
 from jaxfit.expressions.user import UserFunction
+from jaxfit.graphs.graph import digest_of
 from jaxfit.inputs.options import choose
 
 _OF_A_VALUE = ("logpdf", "logcdf", "logsf", "tails", "quantile")

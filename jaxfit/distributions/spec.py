@@ -10,16 +10,16 @@ from jaxfit.arrays.backend import Array, xp
 from jaxfit.arrays.sums import maxima
 from jaxfit.batch.job import Purpose
 from jaxfit.distributions.checks import sample_rules
-from jaxfit.distributions.coordinates import Linking, Warping
 from jaxfit.distributions.domains import DOMAINS
-from jaxfit.distributions.exact import ClosedForm
-from jaxfit.distributions.likelihood import SampleLikelihood
-from jaxfit.distributions.matching import Matching
+from jaxfit.distributions.estimators.coordinates import Linking, Warping
+from jaxfit.distributions.estimators.exact import ClosedForm
+from jaxfit.distributions.estimators.likelihood import SampleLikelihood
+from jaxfit.distributions.estimators.matching import Matching
+from jaxfit.distributions.estimators.ranks import ProbabilityPlot, Spacings
+from jaxfit.distributions.estimators.review import review
+from jaxfit.distributions.estimators.search import doubts, guess, search
+from jaxfit.distributions.estimators.smoothing import review_at_walls, solve_at_corners
 from jaxfit.distributions.observations import HIGH, LOW, Kinds, Points, given_ends
-from jaxfit.distributions.ranks import ProbabilityPlot, Spacings
-from jaxfit.distributions.review import review
-from jaxfit.distributions.search import doubts, guess, search
-from jaxfit.distributions.smoothing import review_at_walls, solve_at_corners
 from jaxfit.distributions.structure import Structure
 from jaxfit.inputs.dataset import Dataset, Rule
 from jaxfit.inputs.parameters import Layout

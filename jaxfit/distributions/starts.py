@@ -8,11 +8,11 @@ import numpy as np
 from jaxfit.arrays.backend import Array, xp
 from jaxfit.batch.tiles import Columnwise
 from jaxfit.distributions.call import check_trials, read_structure
+from jaxfit.distributions.estimators.likelihood import SampleLikelihood
+from jaxfit.distributions.estimators.search import guess
 from jaxfit.distributions.family import Family
-from jaxfit.distributions.likelihood import SampleLikelihood
 from jaxfit.distributions.observations import Kinds
 from jaxfit.distributions.resolve import resolve_family
-from jaxfit.distributions.search import guess
 from jaxfit.distributions.spec import SampleSpec
 from jaxfit.inputs.dataset import Dataset
 from jaxfit.inputs.datasets import read_datasets

@@ -16,14 +16,14 @@ import jax.numpy as jnp
 from jaxfit.arrays.backend import Array, barrier, for_xla_cpu, on_host, using_jax, xp
 from jaxfit.arrays.columns import Batched, as_float, pick, stack
 from jaxfit.arrays.sums import FEW_PARAMETERS
-from jaxfit.batch.graph import ancestors, const_values, evaluate, reached
-from jaxfit.batch.interpreter import Interpreter
 from jaxfit.batch.meshes import tracing_without_mesh
 from jaxfit.batch.runner import per_dataset
 from jaxfit.expressions.backward import backward_safe
 from jaxfit.expressions.derivatives import jacobian, triangle
-from jaxfit.expressions.differentiation import Differentiable
 from jaxfit.expressions.program import FEW_SCALARS, Program
+from jaxfit.graphs.differentiation import Differentiable
+from jaxfit.graphs.graph import ancestors, const_values, evaluate, reached
+from jaxfit.graphs.interpreter import Interpreter
 
 Order = tuple[int, ...]
 """The parameters in which a derivative is taken: none for the value, two for a second one."""

@@ -15,7 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfit.batch.graph import (
+from jaxfit.batch.meshes import tracing_without_mesh
+from jaxfit.expressions.backward import Function, backward_safe
+from jaxfit.expressions.rewrite import rewrite
+from jaxfit.graphs.graph import (
     Graph,
     Node,
     ancestors,
@@ -26,9 +29,6 @@ from jaxfit.batch.graph import (
     lift_numbers,
     reached,
 )
-from jaxfit.batch.meshes import tracing_without_mesh
-from jaxfit.expressions.backward import Function, backward_safe
-from jaxfit.expressions.rewrite import rewrite
 
 # What tracing raises when a function needs an axis that a single observation does not have.
 _NEEDS_AN_AXIS = (TypeError, ValueError, IndexError, AssertionError)

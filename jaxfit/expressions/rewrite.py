@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfit.batch.graph import Node, Nodes, ancestors
 from jaxfit.expressions import elementary
+from jaxfit.graphs.graph import Node, Nodes, ancestors
 
 _REPLACED: dict[str, Callable] = {
     "exp": elementary.exp,

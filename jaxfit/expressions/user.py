@@ -138,6 +138,18 @@ def trace_user(
     return traced
 
 
+def trace_by_name(function: Callable, layout: Any) -> Traced:
+    """Trace a user's function of a dict of the parameters. The program takes them as a vector."""
+    user, count = UserFunction(function), len(layout.names)
+    try:
+        return trace(lambda params: user(layout.by_name(params)), 0, count, None, packed=True)
+    except KeyError as error:
+        names = [tree.name for tree in layout.trees] or layout.names
+        raise KeyError(
+            f"{error} is not among the parameters, {', '.join(map(repr, names))}"
+        ) from None
+
+
 def _check(function: Callable, params: int, length: int, example: Example, traced: Traced) -> None:
     size = _CHECKED if traced.program.pointwise else length
     # Near one, most models are finite for any parameters. The real data reach their branches.

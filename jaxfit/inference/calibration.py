@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxfit.distributions.observations import Points, given_ends
-from jaxfit.inference.kind import Kind
+from jaxfit.fitting.kind import Kind
 from jaxfit.inference.source import Source
 from jaxfit.inference.wald import critical_value
 from jaxfit.inputs.arrays import namespace

@@ -8,10 +8,10 @@ import numpy as np
 
 from jaxfit.batch.rows import Rows
 from jaxfit.curves.call import predictor_names
-from jaxfit.curves.quantile import QUANTILE_LOSSES
+from jaxfit.curves.losses.quantile import QUANTILE_LOSSES
 from jaxfit.curves.structure import Structure, structure_of
-from jaxfit.inference.estimates import Estimates
-from jaxfit.inference.kind import Kind
+from jaxfit.fitting.estimates import Estimates
+from jaxfit.fitting.kind import Kind
 from jaxfit.inputs.arrays import namespace
 from jaxfit.inputs.dataset import present
 from jaxfit.inputs.datasets import Datasets

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfit.curves.quantile import QUANTILE_LOSSES
+from jaxfit.curves.losses.quantile import QUANTILE_LOSSES
 from jaxfit.curves.structure import structure_of
-from jaxfit.distributions.custom import is_wide
+from jaxfit.distributions.estimators.custom import is_wide
 from jaxfit.distributions.observations import Points, given_ends
 from jaxfit.inference.concerns import is_beyond_the_data
 from jaxfit.inference.profile import calibrated_ends, likelihood_ends, probe

@@ -11,7 +11,7 @@ from jaxfit.batch.progress import Progress
 from jaxfit.batch.rows import bucket
 from jaxfit.batch.settings import precision
 from jaxfit.curves.call import predictor_names
-from jaxfit.inference.estimates import Estimates
+from jaxfit.fitting.estimates import Estimates
 from jaxfit.inference.noise import BY_SIZE, FEW, take_apart, with_noise
 from jaxfit.inference.parametric import MOST_INDIVIDUALS, from_distribution, individuals
 from jaxfit.inference.resampling import Arrays, Draw, cases

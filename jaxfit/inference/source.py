@@ -11,9 +11,9 @@ import numpy as np
 from jaxfit.batch.progress import Progress
 from jaxfit.batch.settings import precision
 from jaxfit.distributions.resolve import unchanged
-from jaxfit.inference.call import Call
-from jaxfit.inference.estimates import Estimates
-from jaxfit.inference.kind import Kind
+from jaxfit.fitting.call import Call
+from jaxfit.fitting.estimates import Estimates
+from jaxfit.fitting.kind import Kind
 from jaxfit.inputs.datasets import Datasets
 from jaxfit.inputs.parameters import Parameters
 from jaxfit.solver.local import Box

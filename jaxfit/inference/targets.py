@@ -27,7 +27,7 @@ from jaxfit.distributions.properties import quantile
 from jaxfit.distributions.structure import Structure
 from jaxfit.expressions.jet import Jet, orders
 from jaxfit.expressions.program import Program, Traced, trace
-from jaxfit.expressions.user import UserFunction
+from jaxfit.expressions.user import trace_by_name
 from jaxfit.inputs.arrays import broadcasts_to, is_traced, namespace, numbers
 from jaxfit.inputs.datasets import label_arrays
 from jaxfit.inputs.parameters import Layout
@@ -223,18 +223,6 @@ def of_function(of: Any, layout: Layout) -> Target:
     traced = trace_by_name(of, layout)
     index = np.arange(np.prod(traced.shape, dtype=int))
     return Target(_Run(traced.program), {"index": index}, traced.shape, traced.consts)
-
-
-def trace_by_name(function: Callable, layout: Layout) -> Traced:
-    """Trace a user's function of a dict of the parameters. The program takes them as a vector."""
-    user, count = UserFunction(function), len(layout.names)
-    try:
-        return trace(lambda params: user(layout.by_name(params)), 0, count, None, packed=True)
-    except KeyError as error:
-        names = [tree.name for tree in layout.trees] or layout.names
-        raise KeyError(
-            f"{error} is not among the parameters, {', '.join(map(repr, names))}"
-        ) from None
 
 
 def of_curve(curve: FittedCurve, x: Any, batch: tuple[int, ...]) -> Target:

@@ -9,8 +9,8 @@ from jax.scipy.special import ndtri
 
 from jaxfit.batch.meshes import look_up, replicated
 from jaxfit.distributions.distribution import distribution
-from jaxfit.inference.estimates import Estimates
-from jaxfit.inference.kind import Kind
+from jaxfit.fitting.estimates import Estimates
+from jaxfit.fitting.kind import Kind
 from jaxfit.inference.targets import Target
 from jaxfit.inputs.arrays import broadcasts_to, namespace
 

@@ -14,9 +14,9 @@ import numpy as np
 
 from jaxfit.batch.rows import bucket
 from jaxfit.batch.runner import cores, threads
-from jaxfit.inference.estimates import Estimates
-from jaxfit.inference.kind import Kind
-from jaxfit.inference.tuning import Tuning
+from jaxfit.fitting.estimates import Estimates
+from jaxfit.fitting.kind import Kind
+from jaxfit.fitting.tuning import Tuning
 from jaxfit.inputs.tables import Table
 from jaxfit.labelled.arguments import map_arrays
 from jaxfit.result.warning import quietly

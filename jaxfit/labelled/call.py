@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxfit.batch.meshes import outside_mesh
 from jaxfit.curves.model import names_in
-from jaxfit.inference.call import UnfitError
+from jaxfit.fitting.call import UnfitError
 from jaxfit.inputs.arrays import is_lazy, is_traced
 from jaxfit.inputs.dataset import used_values
 from jaxfit.inputs.datasets import label_arrays, read_datasets

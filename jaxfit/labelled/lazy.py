@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxfit.curves.options import check_correlated
-from jaxfit.distributions.formula import read_formula
+from jaxfit.distributions.formulas.formula import read_formula
 from jaxfit.inputs.arrays import broadcasts_to, is_lazy, numbers
 from jaxfit.inputs.options import require
 from jaxfit.inputs.trees import Tree

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxfit.distributions.fitted import FittedSample
-from jaxfit.inference.kind import Kind
+from jaxfit.fitting.kind import Kind
 from jaxfit.inputs.dataset import present
 from jaxfit.inputs.legend import Legend
 from jaxfit.inputs.options import choose

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxfit.inference.estimates import Estimates
+from jaxfit.fitting.estimates import Estimates
 from jaxfit.inputs.parameters import Layout
 from jaxfit.report.display import Summary, Verdict
 from jaxfit.report.statuses import Advice, meaning, tally

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxfit.inference.estimates import Estimates
-from jaxfit.inference.kind import Kind
+from jaxfit.fitting.estimates import Estimates
+from jaxfit.fitting.kind import Kind
 from jaxfit.inference.source import Source, is_shared
 from jaxfit.inputs.arrays import is_traced, namespace
 from jaxfit.inputs.datasets import Datasets

@@ -5,8 +5,8 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from jaxfit.fitting.estimates import Estimates, any_failed
 from jaxfit.inference.concerns import Concern
-from jaxfit.inference.estimates import Estimates, any_failed
 from jaxfit.inputs.arrays import is_traced
 from jaxfit.inputs.legend import Legend
 from jaxfit.inputs.text import printable

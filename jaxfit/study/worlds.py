@@ -6,15 +6,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxfit.api import fit_curve, fit_distribution
 from jaxfit.batch.settings import precision
 from jaxfit.curves.fitted import FittedCurve
 from jaxfit.curves.model import resolve
 from jaxfit.distributions.call import read_structure
 from jaxfit.distributions.distribution import check_values
-from jaxfit.distributions.factors import Factor
 from jaxfit.distributions.fitted import distribution_of
+from jaxfit.distributions.formulas.factors import Factor
 from jaxfit.distributions.resolve import resolve_family
-from jaxfit.fit import fit_curve, fit_distribution
 from jaxfit.inputs.arrays import numbers
 from jaxfit.inputs.datasets import read_datasets
 from jaxfit.inputs.options import not_among, uniforms

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxfit.arrays.backend import using_numpy
-from jaxfit.curves.robust import ROBUST, Robust
+from jaxfit.curves.losses.robust import ROBUST, Robust
 from jaxfit.inputs.options import choose
 
 _NAMES = ("linear", "soft_l1", "huber", "cauchy", "arctan")

@@ -10,7 +10,7 @@ import numpy as np
 from jaxfit.adapters.scipy.data import Data
 from jaxfit.adapters.scipy.losses import Loss
 from jaxfit.adapters.scipy.options import Options
-from jaxfit.fit import fit_curve
+from jaxfit.api import fit_curve
 from jaxfit.inputs.arrays import namespace
 from jaxfit.result import Fit
 from jaxfit.result.warning import quietly

@@ -8,8 +8,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from jaxfit.adapters.sklearn.fitting import HoldsFit, check_sample_weight, fit_with, validated
+from jaxfit.api import fit_distribution
 from jaxfit.distributions.family import Family
-from jaxfit.fit import fit_distribution
 from jaxfit.inputs.parameters import ByName
 
 

@@ -14,8 +14,8 @@ from jaxfit.adapters.sklearn.fitting import (
     fit_with,
     validated,
 )
+from jaxfit.api import fit_curve
 from jaxfit.curves.model import ModelLike, names_in
-from jaxfit.fit import fit_curve
 from jaxfit.inputs.options import not_among
 from jaxfit.inputs.parameters import ByName
 

@@ -8,10 +8,10 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from jaxfit.adapters.sklearn.fitting import failure_of, fit_with, validated
+from jaxfit.api import fit_curve, fit_distribution
 from jaxfit.curves.model import ModelLike, resolve
 from jaxfit.distributions.family import Family
 from jaxfit.distributions.resolve import resolve_family
-from jaxfit.fit import fit_curve, fit_distribution
 from jaxfit.inputs.datasets import label_arrays, read_datasets
 from jaxfit.inputs.options import choose
 from jaxfit.inputs.parameters import ByName, read_parameters

@@ -1,0 +1,1 @@
+"""The objectives of a curve: least squares, and the losses that build on it."""

@@ -1,0 +1,1 @@
+"""Running a call, from its checked arguments to its estimates."""
