@@ -79,7 +79,7 @@ GROWING = {
 CELLS = {
     "a loop over 200 curves of as many lengths": partial(in_new_process, many_lengths),
     "`import jaxfit`": importing,
-    "the first fit with a warm cache on disk": disk_cache,
+    "the first large job with a warm cache on disk": disk_cache,
     **{
         f"ten times {name}": partial(in_new_process, tenfold, *job) for name, job in GROWING.items()
     },

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from jaxfit.arrays.backend import Array, barrier, for_xla_cpu, on_host, xp
+from jaxfit.arrays.backend import Array, for_xla_cpu, on_host, xp
 from jaxfit.arrays.columns import as_candidates, as_columns, choose, repeat, spread, take, width
 
 State = TypeVar("State")
@@ -78,25 +78,7 @@ def update(where: Array, change: Callable[..., State], state: State, *context: A
 
 
 def update_few(where: Array, change: Callable[..., State], state: State, *context: Any) -> State:
-    """`update`, where few datasets are expected to be marked. On a CPU, JAX too gathers those."""
-    count = width(where, state, context)
-    if not for_xla_cpu() or count <= _FEW:
-        return update(where, change, state, *context)
-
-    def change_some(carried: tuple[Array, State]) -> tuple[Array, State]:
-        left, state = carried
-        (columns,) = xp.nonzero(left, size=_FEW, fill_value=xp.argmax(left))
-        before, own = barrier(take((state, context), columns))
-        after = _like(change(before, *own), before)
-        state = jax.tree.map(lambda whole, part: whole.at[..., columns].set(part), state, after)
-        return left.at[columns].set(False), state
-
-    first = spread((where, state), count)
-    return lax.while_loop(lambda carried: carried[0].any(), change_some, first)[1]
-
-
-def update_few(where: Array, change: Callable[..., State], state: State, *context: Any) -> State:
-    """As `update`, for a costly change. Traced code gathers the marked datasets, a few at a time."""
+    """As `update`, for a costly change. Traced code gathers the marked datasets in fours."""
     count = width(where, state, context)
     if on_host() or count <= _FEW:
         return update(where, change, state, *context)

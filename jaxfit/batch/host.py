@@ -45,7 +45,7 @@ def foreseen_work(function: Hashable, arguments: Any, work: int) -> int:
 
 
 def numpy_version(key: tuple, work: int) -> NumpyVersion | None:
-    """NumPy's version of a kernel. None if it has none, or if the work so far pays for compiling."""
+    """NumPy's version of a kernel. None if it has none, or if its work pays for compiling."""
     function, structure, varying, types = key[:4]
     done = _account(key)
     if isinstance(function, Columnwise):
