@@ -43,7 +43,7 @@ def importing():
 
 
 def first_fit_seconds(folder):
-    y = growth(1_000)
+    y = growth(200_000)
     jf.cache_compilations(folder)
     began = time.perf_counter()
     fit = jf.fit_curve(GROWTH.expression, GROWTH.x, y, start=START)

@@ -31,7 +31,7 @@ xp: Any = _Namespace()
 _PLAINLY = jax.make_user_context(default_value=False)
 CALLER_COMPILES = jax.make_user_context(default_value=False)
 """Whether the code being traced will be compiled with the caller's options, not the runner's."""
-_FINFO = {False: np.finfo(np.float32), True: np.finfo(np.float64)}
+_FINFO: dict[bool, Any] = {False: np.finfo(np.float32), True: np.finfo(np.float64)}
 
 
 @contextmanager

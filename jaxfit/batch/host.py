@@ -13,6 +13,7 @@ import jax
 from jaxfit.arrays.backend import using_jax
 from jaxfit.arrays.loops import tally
 from jaxfit.batch.meshes import tracing_without_mesh
+from jaxfit.batch.rows import Rows
 from jaxfit.batch.tiles import Columnwise, as_column, as_rows, over_tile
 from jaxfit.graphs.graph import Graph
 from jaxfit.graphs.interpreter import Interpreter
@@ -32,13 +33,15 @@ NumpyVersion = Callable[[int, list], Any]
 
 
 @lru_cache(maxsize=1024)
-def _account(key: Hashable) -> list[int]:
+def _account(key: Hashable) -> list[float]:
     return [0]
 
 
 def foreseen_work(function: Hashable, arguments: Any, work: int) -> int:
     """The work to expect after a job: none, unless there have been two of the same shapes."""
-    shapes = tuple(getattr(leaf, "array", leaf).shape for leaf in jax.tree.leaves(arguments))
+    shapes = tuple(
+        (a.array if isinstance(a, Rows) else a).shape for a in jax.tree.leaves(arguments)
+    )
     jobs = _account((function, shapes))
     jobs[0] += 1
     return _LOOP * work if jobs[0] > 2 else 0

@@ -19,7 +19,7 @@ from jaxfit.solver.state import Descent, Report, State
 
 # The work of a stage on one dataset, against a round of Newton's method. Their iterations vary
 # widely between datasets, so their tiles are small for that reason too.
-_WEIGHTS = {
+_WEIGHTS: dict[stages.Stage, int] = {
     stages.descend_carefully: 16,
     stages.descend_to_corner: 16,
     stages.explain_failure: 32,

@@ -17,7 +17,7 @@ from jaxfit.arrays.columns import spread, width
 
 class _Place(NamedTuple):
     code: str
-    index: int | slice
+    rows: int | slice
     shape: tuple[int, ...]
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from itertools import cycle
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy as np
 
 from jaxfit.arrays.backend import finfo, on_host, using_numpy, xp
 from jaxfit.arrays.columns import as_float, width
-from jaxfit.batch.host import foreseen_work, numpy_chunk, numpy_version
+from jaxfit.batch.host import NumpyVersion, foreseen_work, numpy_chunk, numpy_version
 from jaxfit.batch.kernels import kept
 from jaxfit.batch.rows import Rows, Selection
 from jaxfit.batch.settings import precision
@@ -97,7 +98,7 @@ def run_chunks(
             for leaf, flag in zip(leaves, varying, strict=True)
         ]
 
-    def run_in_numpy(part: range | np.ndarray) -> None:
+    def run_in_numpy(in_numpy: NumpyVersion, part: range | np.ndarray) -> None:
         with precision(dtype), threads(1), using_numpy():
             outputs = in_numpy(len(part), load(part, 1, len(part), {}))
         store(_selection(part), outputs)
@@ -111,7 +112,8 @@ def run_chunks(
 
     remote = not cpu or any(isinstance(getattr(a, "array", a), jax.Array) for a in leaves)
     if not remote and (in_numpy := numpy_version(key, foreseen + (0 if light else work))):
-        in_parallel(run_in_numpy, _parts(rows, numpy_chunk(row_bytes, weight, light)), cores())
+        parts = _parts(rows, numpy_chunk(row_bytes, weight, light))
+        in_parallel(partial(run_in_numpy, in_numpy), parts, cores())
         return
 
     kernel, workers = (
@@ -180,7 +182,9 @@ def per_dataset(function: Callable, *arguments: Any, size: int = 1) -> Any:
     if on_host():
         turned = [as_float(a) if a.dtype.kind == "f" else a for a in turned]
         rows = [Rows(a) if flag else a for a, flag in zip(turned, varying, strict=True)]
-        found = map_rows(function, structure.unflatten(rows), count, size * finfo().dtype.itemsize)
+        found = map_rows(
+            function, jax.tree.unflatten(structure, rows), count, size * finfo().dtype.itemsize
+        )
     else:
         found = over_tile(function, structure, varying, count)(*turned)
     return jax.tree.map(lambda array: as_column(array, True), found)

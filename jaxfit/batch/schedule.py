@@ -56,7 +56,7 @@ class _Scheduler:
             light=job.spec.strategy.light,
         )
         self._stages.add(stage)
-        self._unfinished = job.count - np.count_nonzero(self.state.finished)
+        self._unfinished = job.count - int(np.count_nonzero(self.state.finished))
 
     def repeat(self, steps: Callable[[], None], where: Marks) -> None:
         while self._unfinished and np.count_nonzero(where(self.state)):
@@ -81,4 +81,4 @@ class _Scheduler:
         for whole, part in pairs:
             for name, array in part.arrays.items():
                 whole.arrays[name][rows] = array
-        self._progress.add(np.count_nonzero(self.state.finished[rows]))
+        self._progress.add(int(np.count_nonzero(self.state.finished[rows])))

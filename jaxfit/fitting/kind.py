@@ -124,8 +124,8 @@ class Kind:
             )
         if self.likelihood is None:
             raise ValueError("a fit_likelihood leaves its function behind when it is pickled")
-        specify = partial(LikelihoodSpec, layout=self.layout, inputs=self.likelihood.inputs)
-        return Call(specify, datasets, parameters, self.likelihood.traced_for, tuning=tuning)
+        written = partial(LikelihoodSpec, layout=self.layout, inputs=self.likelihood.inputs)
+        return Call(written, datasets, parameters, self.likelihood.traced_for, tuning=tuning)
 
 
 def sample_call(

@@ -155,7 +155,8 @@ def _dot(types: Types, dimension_numbers: Any, **_: Any) -> Callable:
         right[other] = one
     free = [axis for axis in left + right if (axis in left) != (axis in right)]
     result = [*paired[0], *free, ...]
-    return lambda a, b: np.einsum(a, [*left, ...], b, [*right, ...], result, optimize=True)
+    axes: Any = [*left, ...], [*right, ...], result
+    return lambda a, b: np.einsum(a, axes[0], b, axes[1], axes[2], optimize=True)
 
 
 PRIMITIVES |= {name: partial(lambda f, *_, **__: f, f) for name, f in _ELEMENTWISE.items()}
