@@ -83,7 +83,7 @@ def numpy_version(key: tuple, work: int) -> NumpyVersion | None:
 
 def numpy_chunk(row_bytes: int, weight: int, light: bool) -> int:
     """The datasets for NumPy to take at once. Its innermost loop runs over them."""
-    count = _CHUNK * (4 if light else 1) // (row_bytes * max(weight // 8, 1))
+    count = _CHUNK * (2 if light else 1) // (row_bytes * max(weight // 8, 1))
     return count if count >= 8 else 1
 
 

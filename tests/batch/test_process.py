@@ -41,7 +41,7 @@ assert jax.config.jax_num_cpu_devices == -1
 jax.devices()
 in_child(constant)
 fit = constant()
-assert large().ok.all()
+assert all(large().ok.all() for _ in range(3))
 assert abs(fit.params["C"] - 3) < 1e-9
 in_child(
     constant,

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxfit.arrays.backend import Array, epsilon, xp
+from jaxfit.arrays.backend import Array, barrier, epsilon, xp
 from jaxfit.arrays.columns import Batched, as_candidates, as_columns, join, repeat, stack, width
 from jaxfit.arrays.linalg import diagonal, identity
 from jaxfit.arrays.sums import FEW_PARAMETERS, MANY_PARAMETERS, all_of, sums
@@ -136,7 +136,7 @@ class CustomLikelihood(LikelihoodObjective):
         layout = self.spec.layout
         merged = layout.merge(params, self.arrays.fixed)
         found = self.jet.derivatives(merged, orders(layout.free, degree))
-        return [-self.weights * xp.where(self.used, array, 0) for array in found]
+        return barrier([-self.weights * xp.where(self.used, array, 0) for array in found])
 
     def _each(self, function: Callable, *arguments: Array) -> Any:
         size = len(self.weights) * min(max(array[..., 0].size for array in arguments), _COLUMNS)
