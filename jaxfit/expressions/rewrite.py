@@ -47,6 +47,9 @@ class _Rewritten(Nodes):
         return index
 
     def rewrite(self, node: Node) -> int:
+        if node.type and getattr(node.type[1], "kind", "") == "c":
+            # The replacements hold for real numbers alone, and "pow" names the one for a power.
+            return self.add(replace(node, op="complex_pow") if node.op == "pow" else node)
         if node.op == "pow" and (simple := self._simple_power(*node.args)):
             return self.add(simple)
         if node.op == "log" and self.nodes[node.args[0]].op == "exp":

@@ -36,13 +36,16 @@ _ELEMENTWISE: dict[str, Callable] = {
         )
     },
     **{"add_any": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative},
-    **{"max": np.maximum, "min": np.minimum, "rem": np.fmod, "is_finite": np.isfinite},
+    **{"max": np.maximum, "min": np.minimum, "is_finite": np.isfinite},
     **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal},
     **{"gt": np.greater, "ge": np.greater_equal, "shift_left": np.left_shift},
     **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert},
     **{"copy": np.asarray, "stop_gradient": np.asarray, "optimization_barrier": lambda *a: a},
     "shift_right_arithmetic": np.right_shift,
     "pow": lambda base, exponent: np.power(base, exponent, dtype=base.dtype),
+    "rem": lambda a, b: (
+        np.fmod(a, b) if a.dtype.kind == "f" else np.where(b == 0, a, np.fmod(a, b))
+    ),
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "logistic": lambda x: 1 / (1 + np.exp(-x)),
     "one_minus_square": lambda x: (1 - x) * (1 + x),
@@ -89,7 +92,9 @@ def _accumulation(combine: np.ufunc, types: Types, axis: int, reverse: bool) -> 
 def _divide(types: Types, **_: Any) -> Callable:
     if types[0][1].kind in "fc":
         return np.divide
-    return lambda top, bottom: (top - np.fmod(top, bottom)) // bottom
+    return lambda top, bottom: np.where(
+        bottom == 0, ~(0 * top), (top - np.fmod(top, bottom)) // bottom
+    )
 
 
 def _windows(shape: tuple, index: np.ndarray, sizes: Sequence[int], numbers: Any) -> tuple:
@@ -200,7 +205,13 @@ def _select(_: dict, which: np.ndarray, *cases: np.ndarray) -> np.ndarray:
 @_primitive("convert_element_type")
 def _convert(settings: dict, x: np.ndarray) -> np.ndarray:
     dtype = settings["new_dtype"]
-    return (x if dtype.kind == "c" else x.real).astype(dtype, copy=False)
+    x = x if dtype.kind in "cb" else x.real
+    if x.dtype.kind != "f" or dtype.kind not in "iu":
+        return x.astype(dtype, copy=False)
+    # XLA takes the nearest whole number in range, and zero for NaN. NumPy leaves those undefined.
+    limits = np.iinfo(dtype)
+    inside = np.where(x != x, 0, x.clip(limits.min, limits.max)).astype(dtype)
+    return np.where(x >= limits.max, dtype.type(limits.max), inside)
 
 
 @_primitive("bitcast_convert_type")

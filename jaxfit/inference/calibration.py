@@ -86,7 +86,9 @@ def calibrate(source: Source, level: float) -> Calibration:
         table, bias = _with_dispersion(count, powers, level)
     else:
         # A sample that is censored throughout has no log-likelihood, but its limit is zero.
-        reach = at_edge + 2 * np.nan_to_num(found.statistics["loglik"])
+        reach = at_edge + 2 * np.nan_to_num(
+            found.statistics["loglik"], posinf=np.inf, neginf=-np.inf
+        )
         usual = critical_value(level, kind.degrees_of_freedom(found.statistics))
         critical = np.where(has_density | (reach < usual**2), usual, np.sqrt(np.abs(reach)))
         table = np.zeros((len(critical), 3, len(_NODES)))

@@ -74,6 +74,11 @@ OPERATIONS = {
     ),
     "rounding": lambda x, k: k * (x % 0.7 + x // 0.9 + jnp.round(x) + lax.round(x) + jnp.sign(x)),
     "whole numbers": lambda x, k: k * ((3 * x).astype(int) // 2 + lax.div(x.astype(int), 2)),
+    "out of range": lambda x, k: (
+        k * ((4 / jnp.round(x)).astype(int).clip(-9, 9) + (90 * x).astype("uint8"))
+    ),
+    "by zero": lambda x, k: k * (7 // x.astype(int) + lax.rem(7, x.astype(int))),
+    "complex powers": lambda x, k: (1 / (1 + (1j * x) ** k) + k * (6 + x) ** (1 + 2j)).real,
     "special": lambda x, k: special.erf(k * x) + special.gammaln(k + x * x) + special.i0e(k * x),
     "complex": lambda x, k: jnp.abs(1 / (1 + 1j * k * x)) + jnp.exp(1j * k * x).imag,
     "choices": lambda x, k: jnp.clip(k * x, -2, 3) + jnp.select([x < 0, x < 2], [k, k * x], 1),

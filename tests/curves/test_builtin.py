@@ -227,3 +227,16 @@ def test_an_active_compound_of_eight_points_is_not_taken_for_flat():
         with quietly():
             fit = jf.fit_curve("dose_response", dose, y, start=start)
         assert fit.ok.mean() > 0.95
+
+
+def test_a_control_at_zero_dose_misleads_no_search_in_any_units():
+    dose = np.array([0, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30])
+    rng = np.random.default_rng(0)
+    y = rng.normal(100, 4, (100, 10))
+    y[50:] -= 15 * dose / (dose + 10 ** rng.uniform(-1.5, 0.5, (50, 1)))
+    with quietly():
+        fit, *others = (jf.fit_curve("dose_response", dose * unit, y) for unit in (1, 1e-7, 1e9))
+    assert (fit.status[:50] == jf.Status.UNIDENTIFIED).mean() > 0.95
+    for other in others:
+        np.testing.assert_array_equal(other.ok, fit.ok)
+        np.testing.assert_allclose(other.rss[fit.ok], fit.rss[fit.ok], 1e-6)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
+from support import quietly
 
 import jaxfit as jf
 
@@ -108,3 +109,9 @@ def test_what_has_no_meaning_is_refused():
         line.confint(of=lambda p: p["c"])
     with pytest.raises(ValueError, match="greater than 1"):
         counts.return_level(0.5)
+
+
+def test_the_intervals_of_a_curve_through_zeros_give_no_stray_warning():
+    with quietly():
+        ends = jf.fit_curve("a*exp(-x/tau) + c", X, 0 * X).confint()
+    assert np.isnan(ends["tau"]).all()

@@ -1,5 +1,6 @@
 """From a Zarr store to a Zarr store, on a cluster of two processes on this machine."""
 
+import importlib
 import sys
 import threading
 import time
@@ -19,6 +20,8 @@ ROWS, BLOCK = 121, 10
 
 def watch(dask_worker):
     """Count this process's compilations, and the threads that its fits run on."""
+    # These blocks are small, and stand for ones that are worth compiling.
+    importlib.import_module("jaxfit.batch.host").WORTH_COMPILING = 0
     dask_worker.seen = seen = {"compiled": 0, "threads": 0, "blocks": 0}
 
     def on_compile(event, duration, **_):
@@ -50,6 +53,7 @@ def seen_by(client):
 # distributed leaves some of its sockets and coroutines to the collector when a worker dies.
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 @pytest.mark.exhaustive
+@pytest.mark.usefixtures("compiled")
 def test_a_run_survives_the_loss_of_a_worker(tmp_path):
     def model(x, a, mu, s, c):
         return a * jax.numpy.exp(-((x - mu) ** 2) / (2 * s**2)) + c

@@ -120,7 +120,10 @@ class Drawer:
         _, amount, side, mode = choices
         index, probes = self.structure.nonlinear.index(site.param), self._probes(choices)
         trials = [*values[:index], shared(_TRIALS[site.link], float)[:, None], *values[index + 1 :]]
-        terms, others = self._read(probes[:, None], trials, [site.term, site.other])
+        read = self._read(probes[:, None], trials, [site.term, site.other])
+        # A point at which a term is infinite, as a control is under a logarithm, tells of no size.
+        telling = xp.isfinite(read[0][:, :1] + read[1][:, :1])
+        terms, others = (xp.where(telling, a, xp.where(telling[2], a[2], a[3])) for a in read)
         (one, two, negated), other = terms.swapaxes(0, 1), others[:, 0]
         odd = (one * negated < 0).any(0)
         power = sharpness(self.structure, site)
@@ -141,7 +144,7 @@ class Drawer:
             sign = xp.where(odd, xp.sign(site.cancels * other / one), 1)
             meets = xp.where(other == 0, 0, _power_law((one, two), other) * sign)
             inside = site.param in features_of(self.structure)
-            return unlink(*_around(meets, choices, self._count, inside))
+            return unlink(*_around(meets, choices, self._count, inside, site.link == "log"))
         if site.kind == Kind.EXPONENT:
             size = _log_uniform(amount, 0.2, 6) * xp.where(mode < 0.2, stretch + 1, 1)
             return unlink(_power_law((one[0], two[0]), size), _sign(side, 0.3))
@@ -237,17 +240,21 @@ class Drawer:
         return [a.reshape(*lead, *axes, count) for a in as_candidates(found, many, count)]
 
 
-def _around(meets: Array, choices: Array, count: Array, inside: bool) -> tuple[Array, Array]:
+def _around(
+    meets: Array, choices: Array, count: Array, inside: bool, logarithms: bool
+) -> tuple[Array, Array]:
     """(size, sign) for meeting the other term within the data or beyond, or being as big.
 
-    A place that is expected `inside` the data is seldom drawn in the other ways.
+    A place that is expected `inside` the data is seldom drawn in the other ways. Among
+    `logarithms` zero depends on the units, so there a like size is a like number under them.
     """
     (first, last, chosen, _), (_, amount, side, mode) = meets, choices
     mode = 0.3 + 2 * mode if inside else mode
     within = chosen + (amount - 0.5) * (last - first) / count
     reach = _sign(side, 0.5) * (last - first) * _log_uniform(amount, 0.01, 10)
     beyond = xp.where(side < 0.5, first, last) + reach
-    alike = chosen * _log_uniform(amount, 0.03, 20) * _sign(side, 0.7)
+    factor = _log_uniform(amount, 0.03, 20)
+    alike = chosen + log(factor) if logarithms else chosen * factor * _sign(side, 0.7)
     value = xp.where((mode < 0.35) | (first == last), alike, xp.where(mode < 0.55, beyond, within))
     value = xp.where(xp.isfinite(value), value, alike)
     return abs(value), xp.sign(value)
