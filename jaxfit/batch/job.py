@@ -109,6 +109,8 @@ def without_root(report: Report) -> Report:
     return {name: array for name, array in report.items() if name != "root"}
 
 
-def weight_of(stage: stages.Stage) -> int:
+def weight_of(stage: stages.Stage, width: int = 1) -> int:
     """The work of a stage on one dataset, as a multiple of that of a round of Newton's method."""
-    return _WEIGHTS.get(stage, 1)
+    weight = _WEIGHTS.get(stage, 1)
+    # A search does most of its work on about a thousand of the points, however many there are.
+    return min(weight, 4 + (weight << 10) // width) if stage is stages.search else weight

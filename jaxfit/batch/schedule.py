@@ -50,7 +50,7 @@ class _Scheduler:
             self._in_order(rows),
             job.row_bytes,
             self._store,
-            weight=weight_of(stage),
+            weight=weight_of(stage, job.width),
             foreseen=0 if stage in self._stages else self._foreseen,
             alone=job.count == 1,
             light=job.spec.strategy.light,

@@ -46,6 +46,13 @@ _ELEMENTWISE: dict[str, Callable] = {
     "rem": lambda a, b: (
         np.fmod(a, b) if a.dtype.kind == "f" else np.where(b == 0, a, np.fmod(a, b))
     ),
+    "fmuladd": lambda a, b, c: a * b + c,
+    "polynomial": lambda x, *rising: reduce(lambda total, c: total * x + c, rising[::-1]),
+    "shift_right_logical": lambda a, b: (a.view(f"u{a.itemsize}") >> b.view(f"u{b.itemsize}")).view(
+        a.dtype
+    ),
+    "shift_right_arithmetic": np.right_shift,
+    "log2": np.log2,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "logistic": lambda x: 1 / (1 + np.exp(-x)),
     "one_minus_square": lambda x: (1 - x) * (1 + x),

@@ -318,3 +318,14 @@ def test_dips_in_a_continuum_that_multiplies_them():
     y, squares = noisy(3 * (1 - sum(dips)), rng)
     model = "k*(1" + "".join(f" - a{i}*exp(-((x - m{i})/s{i})^2)" for i in range(4)) + ")"
     assert (jf.fit_curve(model, T, y).rss <= squares).all()
+
+
+@pytest.mark.parametrize("threshold", [0, np.inf], ids=["compiled", "numpy"])
+def test_a_long_dataset_in_any_order_is_searched(monkeypatch, threshold):
+    monkeypatch.setattr("jaxfit.batch.host.WORTH_COMPILING", threshold)
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 3000)
+    y = 3 * np.exp(-x / 2) + 1 + rng.normal(0, 0.05, len(x))
+    fit = jf.fit_curve("exponential_decay", x, y, search=True)
+    assert fit.ok
+    assert abs(fit.params["tau"] - 2) < 4 * fit.stderr["tau"]

@@ -78,6 +78,7 @@ class Outline(Batched):
         """A vector in order of x, with the missing points in their places."""
         if self.by_x is None:
             return vector
+        vector = xp.asarray(vector)
         return vector[self.by_x[:, 0]] if width(self.by_x) == 1 else pick(vector, self.by_x)
 
     def sort(self, vector: Array) -> Array:
