@@ -51,7 +51,6 @@ _ELEMENTWISE: dict[str, Callable] = {
     "shift_right_logical": lambda a, b: (a.view(f"u{a.itemsize}") >> b.view(f"u{b.itemsize}")).view(
         a.dtype
     ),
-    "shift_right_arithmetic": np.right_shift,
     "log2": np.log2,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "logistic": lambda x: 1 / (1 + np.exp(-x)),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -9,7 +10,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxfit.arrays.backend import epsilon
+from jaxfit.arrays.changes import change_in, moving
 from jaxfit.expressions.elementary import exp, log
+from jaxfit.graphs.graph import Graph, const_values, evaluate
 from jaxfit.special.normal import Tails
 from jaxfit.special.series import expm1, log1p
 
@@ -47,14 +50,29 @@ def invert(
         return jnp.where(upper, 1, -1) * log(jnp.where(upper, upper_tail, lower_tail) / wanted)
 
     start = jnp.where((start > ends[0]) & (start < ends[1]), start, inside(*ends))
-    x = lax.custom_root(
-        miss,
-        lax.stop_gradient(start),
-        lambda miss, start: _solve(miss, start, ends),
-        lambda linear, change: change / linear(jnp.ones_like(change)),
-    )
+    x = _root(miss, lax.stop_gradient(start), ends)
     end = jnp.where(jnp.isnan(smaller), jnp.nan, jnp.where(upper, ends[1], ends[0]))
     return jnp.where(jnp.isfinite(smaller), x, end)
+
+
+def _root(miss: Callable[[Array], Array], start: Array, ends: tuple[float, float]) -> Array:
+    """As `lax.custom_root`, which newer JAX traces to an operation that NumPy cannot look into."""
+    graph = Graph(jax.make_jaxpr(miss)(start), 1)
+
+    def run(consts: list[Array], x: Array) -> Array:
+        return evaluate(graph.nodes, graph.outputs, const_values(graph.nodes, consts) | {0: x})[0]
+
+    @jax.custom_jvp
+    def root(consts: list[Array], start: Array) -> Array:
+        return _solve(partial(run, consts), start, ends)
+
+    def differentiate(primals: tuple, changes: tuple) -> tuple[Array, Array]:
+        consts, x = primals[0], root(*primals)
+        slope = jax.jvp(partial(run, consts), (x,), (jnp.ones_like(x),))[1]
+        return x, -change_in(run, (consts, x), (moving(changes[0]), None)) / slope
+
+    root.defjvp(differentiate, symbolic_zeros=True)
+    return root(list(map(jnp.asarray, graph.consts)), start)
 
 
 def invert_counts(tails: Callable[[Array], Tails], target: Tails, start: Array) -> Array:
