@@ -68,7 +68,7 @@ class KaplanMeier:
         late = self._late(view, side, x) if any(varying) else 0
         logsf = jnp.append(0, product_limit(weights, events, late=late))
         # Mirrored, the probability up to a value is the survival just before it.
-        after, before = (logsf[jnp.searchsorted(x, x, side=s)] for s in ("right", "left"))
+        after, before = (logsf[_count_below(x, x, ties)] for ties in (True, False))
         cdf = jnp.where(side.mirrored, jnp.exp(before), -jnp.expm1(after))
         sf = jnp.where(side.mirrored, -jnp.expm1(before), jnp.exp(after))
         count, index = (weights > 0).sum(), jnp.arange(len(x))
@@ -82,7 +82,7 @@ class KaplanMeier:
         included = side.mirrored | ((entry == side.x) & (side.events > 0))
         entry = jnp.where(included, jnp.nextafter(entry, -jnp.inf), entry)
         entry, weights = ordered(entry, view.weights)
-        return jnp.append(lax.cumsum(weights, reverse=True), 0)[jnp.searchsorted(entry, x)]
+        return jnp.append(lax.cumsum(weights, reverse=True), 0)[_count_below(entry, x, False)]
 
 
 def turnbull(
@@ -132,3 +132,16 @@ def kernel_density(points: Points, bandwidth: Any) -> Any:
     # scipy takes weights for reliabilities, so its variance has another divisor than n - 1.
     correction = np.sqrt((n - counts @ counts / n) / (n - 1))
     return gaussian_kde(lower[used], float(bandwidth) * correction, counts)
+
+
+def _count_below(ascending: Array, values: Array, ties: bool) -> Array:
+    """As `jnp.searchsorted`, which newer JAX traces to an operation that NumPy cannot look into."""
+    size = len(ascending)
+
+    def widen(count: Array, step: Array) -> tuple[Array, None]:
+        last = ascending[jnp.minimum(count + step, size) - 1]
+        below = (count + step <= size) & (last <= values if ties else last < values)
+        return count + step * below, None
+
+    steps = 1 << np.arange(size.bit_length(), dtype=np.int32)[::-1]
+    return lax.scan(widen, jnp.zeros(len(values), jnp.int32), steps)[0]
