@@ -52,7 +52,7 @@ def collect(
     )
     if xp is not np or any_failed(state.status):
         found = _blank(found, state, xp)
-    found.statistics["mere_noise"] = state.noise
+    found.statistics["is_noise"] = state.noise
     if state.status.shape != shape:
         found = found.map(lambda array: array.reshape(shape + array.shape[state.status.ndim :]))
     return _with_fixed(found, parameters, xp) if parameters.layout.fixed else found

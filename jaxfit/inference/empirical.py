@@ -144,4 +144,4 @@ def _count_below(ascending: Array, values: Array, ties: bool) -> Array:
         return count + step * below, None
 
     steps = 1 << np.arange(size.bit_length(), dtype=np.int32)[::-1]
-    return lax.scan(widen, jnp.zeros(len(values), jnp.int32), steps)[0]
+    return lax.scan(widen, jnp.zeros(len(values), jnp.int32), jnp.asarray(steps))[0]

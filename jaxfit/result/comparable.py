@@ -72,7 +72,7 @@ def is_rankable(fit: Estimated) -> Any:
     """For each dataset, whether the likelihood is at its maximum or below a finite one."""
     status = fit._estimates.status
     # A descent on data that are only noise was given up wherever it had come to.
-    reached = (status <= Status.UNIDENTIFIED) & ~fit._estimates.statistics["mere_noise"]
+    reached = (status <= Status.UNIDENTIFIED) & ~fit._estimates.statistics["is_noise"]
     stopped = (status == Status.NO_OPTIMUM) | (status == Status.NOT_CONVERGED)
     return reached | (stopped & _is_bounded(fit)) if stopped.any() else reached
 
