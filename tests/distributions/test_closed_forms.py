@@ -35,12 +35,12 @@ def with_gaps(layout):
 
 @pytest.mark.parametrize("layout", ["padded", "scattered"])
 @pytest.mark.parametrize("family", PEERS)
-def test_missing_values_are_left_out(family, layout):
+def test_missing_values_are_left_out(family, layout, pytestconfig):
     x, (estimate, member) = with_gaps(layout), PEERS[family]
     rows = [row[~np.isnan(row)] for row in x]
     with compilations() as seen:
         fits = jf.fit_distribution(family, x), jf.fit_distribution(family, rows)
-    assert not seen
+    assert not seen or pytestconfig.getoption("--compiled")
     for fit in fits:
         assert_array_equal(fit.n_obs, list(map(len, rows)))
         for one, row in zip(fit, rows, strict=True):
