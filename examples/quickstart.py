@@ -41,7 +41,8 @@ print("  95% interval for the shape: {:.2f} to {:.2f}".format(*life.confint()["s
 
 print("\n100,000 simulated repeats of the first experiment\n")
 repeats = curve.predict(hours) + np.random.default_rng(0).normal(0, 0.19, (100_000, len(hours)))
-for call in ("first call, which compiles", "second call"):
+# NumPy does the work until there has been enough of it to pay for compiling.
+for call in ("first call, in NumPy", "second call, which compiles", "third call"):
     began = time.perf_counter()
     batch = jf.fit_curve(MODEL, hours, repeats, start=START)
     seconds = time.perf_counter() - began
