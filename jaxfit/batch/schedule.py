@@ -21,7 +21,7 @@ def solve_on_host(job: Job, progress: Progress) -> tuple[State, Report]:
     """The state and the report of each dataset, when its stages are done."""
     scheduler = _Scheduler(job, progress)
     solve(job.spec.strategy, scheduler)
-    return scheduler.state, scheduler.reports[0].rows()
+    return scheduler.state, scheduler.report.rows()
 
 
 class _Scheduler:
@@ -31,8 +31,8 @@ class _Scheduler:
         start = np.asarray(job.start.take(slice(0, job.count)), job.start.row_dtype)
         self._states = first_states(start, job.spec.strategy)
         self.state: State = self._states.rows()
-        self.reports: list[Packed] = []
-        """The one report of the batch, once a stage has given any."""
+        self.report = Packed((), {})
+        """Empty until a stage has given one."""
         self._job, self._progress, self._lock = job, progress, threading.Lock()
         self._unfinished = job.count
         self._stages: set[Stage] = set()
@@ -73,11 +73,11 @@ class _Scheduler:
         pairs = [(self._states, states)]
         if report.arrays:
             with self._lock:
-                if not self.reports:
-                    self.reports.append(
-                        jax.tree.map(lambda a: np.empty((count, a.shape[1]), a.dtype), report)
+                if not self.report.arrays:
+                    self.report = jax.tree.map(
+                        lambda a: np.empty((count, a.shape[1]), a.dtype), report
                     )
-            pairs.append((self.reports[0], report))
+            pairs.append((self.report, report))
         for whole, part in pairs:
             for name, array in part.arrays.items():
                 whole.arrays[name][rows] = array

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 
 from jaxfit.arrays.backend import Array, barrier, for_xla_cpu, on_host, using_jax, xp
 from jaxfit.arrays.columns import Batched, as_float, pick, stack
-from jaxfit.arrays.sums import FEW_PARAMETERS
+from jaxfit.arrays.sums import FEW_PARAMETERS, symmetric
 from jaxfit.batch.meshes import tracing_without_mesh
 from jaxfit.batch.runner import per_dataset
 from jaxfit.expressions.backward import backward_safe
@@ -148,9 +148,7 @@ class _OfDataset:
             return found | {program.output: [values, jnp.stack(slopes)]}
         if len(params) <= FEW_PARAMETERS and not program.reverse_only:
             values, slopes, lower = triangle(model, list(params))
-            pairs = [sorted((i, j)) for i in range(len(params)) for j in range(len(params))]
-            second = jnp.stack([lower[high * (high + 1) // 2 + low] for low, high in pairs])
-            second = second.reshape(len(params), len(params), -1)
+            second = symmetric(lower)
         else:
             differentiate = jax.jacrev if program.reverse_only else jax.jacfwd
             values, slopes = jacobian(model, params, program.reverse_only)
